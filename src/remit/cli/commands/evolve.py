@@ -100,7 +100,8 @@ def _print_evaluation(evaluation: Evaluation) -> None:
     low, high = evaluation.interval
     count = counted(len(rows), "case")
     say(
-        f"{evaluation.score:.0%} of {count} (95% interval {low:.0%} to {high:.0%}) · {wording.format_usage(evaluation.usage)}",
+        f"{evaluation.score:.0%} of {count} (95% interval {low:.0%} to {high:.0%}) · "
+        f"{wording.format_usage(evaluation.usage)}",
         "bold",
     )
     if evaluation.comparison:

@@ -20,7 +20,8 @@ app = App(name="tasks", help="Plan a goal as task files, and have workers do the
 
 
 def _as_json(card: TaskCard) -> dict[str, Any]:
-    task, run = card.task, card.run
+    task = card.task
+    run = card.run
     return {
         "name": card.name,
         "status": card.state,
@@ -91,7 +92,8 @@ def plan(
         cards = run_blocking(workspace.tasks.plan(join_words(goal), per_round=per_round, rounds=rounds, **options))
     _print_cards(cards, flags)
     say(
-        f"You may edit {display_path(cards[0].pool.place, workspace.folder)}. Then: `remit tasks work{flags.workspace_arg}`",
+        f"You may edit {display_path(cards[0].pool.place, workspace.folder)}. "
+        f"Then: `remit tasks work{flags.workspace_arg}`",
         "dim",
         stderr=True,
     )

@@ -87,7 +87,8 @@ class _HintFinder:
         secret_file = self._find_secret_file(errors) if is_busy else None
         if secret_file:
             yield (
-                f"{display_path(secret_file, self._folder)} holds secrets, so a command can write into it but cannot replace, "
+                f"{display_path(secret_file, self._folder)} holds secrets, "
+                "so a command can write into it but cannot replace, "
                 "move or remove it. Use edit; or secrets=true, which asks the owner."
             )
             return

@@ -162,7 +162,8 @@ class GuardedChanges:
         with suppress(ToolError):
             patch = self._stores.patches.propose(self._recorder, path, before, after, self._trust, hypothesis)
             self.notes.append(
-                f"{display_path(path, self._project.folder)} steers later runs, so the change was taken out, and is patch "
+                f"{display_path(path, self._project.folder)} steers later runs, "
+                "so the change was taken out, and is patch "
                 f"{patch} for the owner to accept. Until they do, git may show the file as changed, and refuse "
                 "to switch or rebase. Leave it out of commits, and tell them."
             )

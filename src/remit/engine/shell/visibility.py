@@ -94,7 +94,8 @@ class Visibility:
         if self._context.history.large_files.has_room(size, limit):
             return None
         change = "a deletion" if deletes else "a move"
-        return f"{change} that undo cannot restore from a copy, since {display_path(large[0], self._context.folder)} is too large"
+        name = display_path(large[0], self._context.folder)
+        return f"{change} that undo cannot restore from a copy, since {name} is too large"
 
     def _large_files_named(self) -> list[str]:
         """List the files too large for the history that it deletes, or moves. One moves with its folder anyway."""

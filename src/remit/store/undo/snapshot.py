@@ -156,9 +156,7 @@ def _is_rebuildable(entry: os.DirEntry[str]) -> bool:
 
 def exclude_build_output(snapshot: Snapshot, folder: Path) -> bool:
     """Have later snapshots leave out the build output that git ignores. Return whether there was any."""
-    built = [
-        name for name in snapshot.folders if os.path.basename(name) in BUILD_FOLDERS and _is_ignored(Path(name), folder)
-    ]
+    built = [name for name in snapshot.folders if Path(name).name in BUILD_FOLDERS and _is_ignored(Path(name), folder)]
     for name in built:
         del snapshot.folders[name]
     snapshot.rebuildable += built
