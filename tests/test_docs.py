@@ -91,3 +91,11 @@ def test_the_limits_are_those_of_the_code():
     stated = re.findall(r"\*\*([\d,]+)( MB)?\*\*", text)
     figures = [int(number.replace(",", "")) * (10**6 if large else 1) for number, large in stated]
     assert figures == [value for name, value in vars(limits).items() if name.isupper()]
+
+
+def test_the_architecture_names_files_and_functions_that_exist():
+    named = re.findall(r"`([\w/]+\.py)(?::(\w+))?`", (CHECKOUT / "docs" / "architecture.md").read_text("utf-8"))
+    assert len(named) > 20
+    for file, function in named:
+        assert not function or f"def {function}(" in (CHECKOUT / "src/remit" / file).read_text("utf-8")
+        assert (CHECKOUT / "src/remit" / file).is_file()
