@@ -191,6 +191,7 @@ def test_the_declarations_load_nothing_but_core():
     program = "import sys; from remit.core import registry; registry.extensions(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     ours = {name for name in loaded if name.startswith("remit.") and not name.startswith("remit.core")}
+    ours -= {f"{package}.settings" for package in registry.PACKAGES}
     assert ours == {*registry.PACKAGES, "remit.integrations", "remit.channels"}
 
 

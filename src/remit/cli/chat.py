@@ -11,10 +11,10 @@ from remit.api.workspace import Workspace
 from remit.cli import chat_review, inputs
 from remit.cli.commands.actions import print_notices
 from remit.cli.commands.memory import CANNOT_BE_UNDONE, choose_erasure, print_erasure, print_kept
-from remit.cli.commands.run import Work, run_with_display
 from remit.cli.commands.runs import print_undo
 from remit.cli.commands.search import print_context
 from remit.cli.options import Automation, RunFlags
+from remit.cli.run_display import Work, run_with_display
 from remit.cli.ui import prompts
 from remit.cli.ui.line_editor import create_editor
 from remit.cli.ui.live import Display

@@ -1,8 +1,8 @@
 """The list of built-in extensions, and what can be looked up in it.
 
 To add a tool, a channel or an integration, make a package whose `__init__.py` sets `EXTENSION`, and add its line below.
-Every start reads that file, before the settings exist. So at its top it imports only from `remit.core`, and its
-functions import the rest when they are called.
+Every start reads that file, before the settings exist. So at its top it imports only `remit.core` and its own
+`settings.py`. Its functions import the rest when they are called.
 """
 
 import importlib

@@ -18,10 +18,9 @@ from remit.core.model import Reply
 from remit.core.updates import Delta, Listener
 from remit.core.view import View, estimate_tokens
 from remit.models import context_window, convert, errors
-from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, Endpoint
+from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, SERVER_DEFAULT_MODEL, Endpoint
 from remit.models.prices import price_at
 from remit.models.providers import build_model
-from remit.models.registry import SERVER_DEFAULT_MODEL
 from remit.store.config.settings import ModelOptions
 
 SAFE_REPLY_TOKENS = 4096  # tokens; every model takes a limit this high

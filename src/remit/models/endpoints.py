@@ -11,6 +11,7 @@ from remit.store.config.settings import Provider, Settings
 from remit.store.fs.files import expand_home
 
 EMBEDDED = "embedded"
+SERVER_DEFAULT_MODEL = "(the server's model)"
 COMPATIBLE = "compatible"
 SCRIPTED = "scripted"
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from remit.core.errors import UsageError
 from remit.core.model import Model
-from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, find_api_key, resolve
+from remit.models.endpoints import EMBEDDED, HOSTED, SCRIPTED, SERVER_DEFAULT_MODEL, find_api_key, resolve
 from remit.models.retry import Fallback, WaitForTurn
 from remit.store.config.environment import environ
 from remit.store.config.settings import ModelOptions, Settings
@@ -12,7 +12,6 @@ from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout
 
 TIERS = ("small", "default", "large")
-SERVER_DEFAULT_MODEL = "(the server's model)"
 
 
 def model_names_for(choice: str | None, settings: Settings) -> tuple[str, ...]:

@@ -24,7 +24,8 @@ from remit.engine.run_context import RunContext
 from remit.engine.side_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import find_mismatch
-from remit.integrations.mail import Mail, mail_account
+from remit.integrations.mail import mail_account
+from remit.integrations.mail.settings import Mail
 from remit.routines.brief_data import BriefLine, titled_list
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms

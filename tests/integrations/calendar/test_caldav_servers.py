@@ -10,7 +10,8 @@ import httpx2
 import pytest
 
 from remit.core.errors import ToolError, UnreachableError
-from remit.integrations.calendar import Calendar, changes, sources
+from remit.integrations.calendar import changes, sources
+from remit.integrations.calendar.settings import Calendar
 
 NOW = datetime(2027, 3, 1, tzinfo=UTC)
 YOGA = {"title": "Yoga", "start": "2027-03-19 18:00"}

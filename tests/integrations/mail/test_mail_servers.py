@@ -14,7 +14,8 @@ import servers
 from servers import OWNER, PASSWORD, letter
 
 from remit.core.errors import ToolError, UnreachableError
-from remit.integrations.mail import Mail, drafts, imap, smtp
+from remit.integrations.mail import drafts, imap, smtp
+from remit.integrations.mail.settings import Mail
 
 
 @pytest.fixture

@@ -1,14 +1,8 @@
 """Chat with the owner through a Telegram bot."""
 
-from pydantic import Field
-
+from remit.channels.telegram.settings import TelegramSettings
 from remit.core.plugin import Extension
-from remit.core.settings_section import Name, Section, SettingsTable, WebAddress
-
-
-class TelegramSettings(Section):
-    token: Name = Field(repr=False)
-    url: WebAddress = "https://api.telegram.org"
+from remit.core.settings_section import Name as Name, Section as Section, SettingsTable, WebAddress as WebAddress
 
 
 def _make_channel(settings: TelegramSettings) -> object:

@@ -14,7 +14,7 @@ import httpx2
 from remit.api.clients import channel_secrets
 from remit.api.types import Message
 from remit.channels.base import DeliveryError, Inbox
-from remit.channels.telegram import TelegramSettings
+from remit.channels.telegram.settings import TelegramSettings
 from remit.core.formatting import visible
 
 MAX_TEXT_LENGTH = 4096  # UTF-16 units in a message

@@ -1,14 +1,8 @@
 """Send messages to web addresses. Each `[webhooks.NAME]` in the settings is a channel of that name."""
 
-from pydantic import Field
-
+from remit.channels.webhook.settings import WebhookSettings
 from remit.core.plugin import Extension
-from remit.core.settings_section import Section, SettingsTable, WebAddress
-
-
-class WebhookSettings(Section):
-    url: WebAddress = Field(repr=False)
-    secret: str | None = Field(default=None, repr=False)
+from remit.core.settings_section import Section as Section, SettingsTable, WebAddress as WebAddress
 
 
 def _make_channel(settings: WebhookSettings) -> object:

@@ -8,7 +8,7 @@ import httpx2
 from remit.api.clients import channel_secrets
 from remit.api.types import Message
 from remit.channels.base import DeliveryError
-from remit.channels.webhook import WebhookSettings
+from remit.channels.webhook.settings import WebhookSettings
 
 
 @dataclass(frozen=True)

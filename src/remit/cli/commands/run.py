@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Coroutine
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,47 +21,16 @@ from remit.cli.options import (
     WorkspaceFlags,
     join_words,
 )
+from remit.cli.run_display import Work, run_with_display
 from remit.cli.ui import json_lines, prompts, trees
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import Interrupted, is_attended, remote, run_interruptibly
+from remit.cli.ui.terminal import is_attended
 from remit.core.errors import UsageError
-from remit.core.events import Event, RunConfigured, Status
+from remit.core.events import Status
 from remit.core.run import Run
-from remit.core.updates import Update
 
 Continue = Annotated[bool, Parameter(name=("--continue", "-c"), help="Continue the latest conversation.")]
 Pending = Coroutine[Any, Any, int]  # gives the exit status, whether the service or the command line awaits it
-Work = Callable[[Options], Awaitable[Run]]
-
-
-async def run_with_display(
-    workspace: Workspace, work: Work, run_flags: RunFlags, display: Display, automation: Automation, *, keep_jobs: bool
-) -> Run:
-    """Draw the work, ask for approvals if somebody is there, and let Ctrl-C stop it."""
-
-    def listener(update: Update) -> None:
-        if isinstance(update, Event) and update.sequence and isinstance(update.payload, RunConfigured):
-            display.add_resumed(workspace.get(update.run))
-        display(update)
-        if automation.jsonl:
-            json_lines.print_update(update)
-        if terminal:
-            terminal.on(update)
-
-    terminal = remote.get()
-    options = run_flags.options(listener)
-    if terminal:
-        options["approver"] = terminal.approver
-    elif is_attended():
-        options["approver"] = prompts.approver
-    options |= {"container": automation.container, "keep_jobs": keep_jobs}
-    try:
-        with display:
-            return await run_interruptibly(work(options))
-    except Interrupted as interruption:
-        if interruption.fatal or not display.run:
-            raise
-        return workspace.get(display.run)
 
 
 async def _run_and_report(

@@ -2,43 +2,24 @@
 
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
-from pydantic import Field, model_validator
 
 from remit.core.errors import ToolError
 from remit.core.plugin import DoctorCheck, Extension, ToolInfo
-from remit.core.settings_section import Section, SettingsTable, WebAddress, url_with_scheme
+from remit.core.settings_section import (
+    Section as Section,
+    SettingsTable,
+    WebAddress as WebAddress,
+    url_with_scheme as url_with_scheme,
+)
 from remit.core.tool import Tool
-from remit.core.trust import Level, Trust
+from remit.core.trust import Level as Level, Trust as Trust
+from remit.integrations.calendar.settings import Calendar
 
 if TYPE_CHECKING:
     from remit.store.config.settings import Settings
     from remit.store.fs.layout import Layout
-
-
-class Calendar(Section):
-    """One `[calendars.NAME]` in the settings."""
-
-    path: str | None = None
-    url: Annotated[str, url_with_scheme("https", "webcal", "http")] | None = Field(default=None, repr=False)
-    caldav: WebAddress | None = None
-    user: str | None = None
-    password: str | None = Field(default=None, repr=False)
-    trust: Level | None = None  # of its events that have no organiser
-
-    @property
-    def trust_of_own_events(self) -> Trust:
-        """The trust of events with no organiser. A feed is someone else's calendar, so by default it is UNTRUSTED."""
-        if self.trust is not None:
-            return self.trust
-        return Trust.UNTRUSTED if self.url else Trust.MEDIUM
-
-    @model_validator(mode="after")
-    def _require_one_source(self) -> "Calendar":
-        if sum(map(bool, (self.path, self.url, self.caldav))) != 1:
-            raise ValueError("give one of path, url and caldav")
-        return self
 
 
 def calendars_in(settings: "Settings") -> dict[str, Calendar]:

@@ -14,7 +14,8 @@ from remit.core.base import digest
 from remit.core.errors import RemitError, ToolError, UnreachableError
 from remit.core.limits import FEED_BYTES
 from remit.guard.addresses import is_loopback
-from remit.integrations.calendar import Calendar, events
+from remit.integrations.calendar import events
+from remit.integrations.calendar.settings import Calendar
 from remit.store.config.interpolation import require_set
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import describe_error, expand_home, write_atomically

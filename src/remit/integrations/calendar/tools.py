@@ -11,7 +11,7 @@ from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import CallPreview, Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.integrations.calendar import Calendar
+from remit.integrations.calendar.settings import Calendar
 
 if TYPE_CHECKING:
     from remit.integrations.calendar.changes import Change

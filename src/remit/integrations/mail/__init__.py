@@ -2,30 +2,18 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field
 
 from remit.core.plugin import Arrivals, DoctorCheck, Extension, ToolInfo, TriggerCondition
-from remit.core.settings_section import Section, SettingsTable, url_with_scheme
+from remit.core.settings_section import Section as Section, SettingsTable, url_with_scheme as url_with_scheme
 from remit.core.threads import in_thread
 from remit.core.tool import Tool
+from remit.integrations.mail.settings import Mail
 
 if TYPE_CHECKING:
     from remit.store.config.settings import Settings
     from remit.store.fs.layout import Layout
-
-
-class Mail(Section):
-    """`[mail]` in the settings."""
-
-    address: Annotated[str, Field(pattern=r"^([^\s@<>]+@[^\s@<>]+|\$\{.*\})$")]
-    name: str = ""
-    imap: Annotated[str, url_with_scheme("imaps", "imap")] | None = None
-    smtp: Annotated[str, url_with_scheme("smtps", "smtp")] | None = None
-    user: str | None = None  # by default the address
-    password: str | None = Field(default=None, repr=False)
-    sent_folder: str | None = None  # for a server that keeps no copy by itself
 
 
 def mail_account(settings: "Settings") -> Mail | None:

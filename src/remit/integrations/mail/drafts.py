@@ -17,8 +17,8 @@ from pydantic import BeforeValidator
 from remit.core.base import Record, digest
 from remit.core.checks import as_list
 from remit.core.errors import RemitError, ToolError
-from remit.integrations.mail import Mail
 from remit.integrations.mail.parse import ParsedMail
+from remit.integrations.mail.settings import Mail
 from remit.store.formats import forms, front_matter
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import format_size

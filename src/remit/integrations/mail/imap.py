@@ -15,8 +15,8 @@ from imap_tools import AND, BaseMailBox, MailMessage, errors
 from remit.core.errors import ToolError, UnreachableError
 from remit.core.limits import MAIL_BYTES
 from remit.guard.addresses import is_loopback
-from remit.integrations.mail import Mail
 from remit.integrations.mail.parse import ParsedMail
+from remit.integrations.mail.settings import Mail
 from remit.store.config.interpolation import require_set
 
 INBOX = "INBOX"

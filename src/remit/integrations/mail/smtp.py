@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from remit.core.errors import ToolError, UnreachableError
 from remit.guard.addresses import is_loopback
-from remit.integrations.mail import Mail
+from remit.integrations.mail.settings import Mail
 from remit.store.config.interpolation import require_set
 
 SECONDS = 60.0

@@ -11,7 +11,7 @@ from remit.core.errors import RemitError, ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import CallPreview, Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
-from remit.integrations.mail import Mail
+from remit.integrations.mail.settings import Mail
 from remit.store.formats import documents, forms
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import display_path, write_atomically
