@@ -45,7 +45,7 @@ def steps(root: Path, count: int) -> dict[str, float]:
     model = ScriptedModel(script, window=1_000_000, keeps_views=False)  # nothing is compacted away
     (root / "remit.toml").write_text(f"[limits]\nsteps = {count + 1}\n[budget]\nrun_tokens = 1_000_000_000\n")
     run = Workspace(root, model=model, folder=root).run_sync("Write the parts")
-    assert run.status is Status.DONE and all(each.result.outcome == "ok" for each in run.attempts), run.reason
+    assert run.status is Status.DONE and all(each.result.outcome == "ok" for each in run.call_states), run.reason
     gaps = [1000 * (later - earlier) for earlier, later in pairwise(times)][3:]  # each tool's first use imports
     first, last = (mean(median(end[kind::3]) for kind in range(3)) for end in (gaps[:SAMPLED], gaps[-SAMPLED:]))
     return {"first_ms": round(first, 1), "last_ms": round(last, 1), "ratio": round(last / first, 2)}

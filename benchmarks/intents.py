@@ -140,7 +140,7 @@ async def measure(root: Path, model: str, seed: int, gepa_calls: int | None) -> 
                 figures["random"] = await tested(base + examples)
 
     contract = Contract(intent="Compare", folder=str(root), upkeep=True, chore="benchmark")
-    run = await runtime.chore(contract, RunOptions(model, {"minutes": 1e4, "tokens": 1e9}), others)
+    run = await runtime.start_builtin_job(contract, RunOptions(model, {"minutes": 1e4, "tokens": 1e9}), others)
     assert run.status == "done", run.reason
     return figures | {"minutes": round((time.monotonic() - began) / 60, 1)}
 

@@ -160,7 +160,7 @@ def check_writers(folder: Path, writers: int = 8, each: int = 25, kills: int = 1
     workspace = Workspace(folder)
     workspace.memory.overview()  # as any command does, this finishes a commit that was cut off
     cards = [
-        workspace._runtime.keeper.note(path.relative_to(folder).as_posix()).card
+        workspace._runtime.memory_writer.note(path.relative_to(folder).as_posix()).card
         for path in folder.glob("memory/notes/*/*.md")
     ]
     counts, counters = (

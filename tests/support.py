@@ -72,11 +72,11 @@ def check_views(state, was_saved_by_a_release=False):
 
 def results(run):
     """The text of each call's result, in order."""
-    return [each.result.text for step in run.steps for each in step.attempts.values() if each.result]
+    return [each.result.text for step in run.steps for each in step.call_states.values() if each.result]
 
 
 def outcomes(run):
-    return [each.result.outcome for step in run.steps for each in step.attempts.values() if each.result]
+    return [each.result.outcome for step in run.steps for each in step.call_states.values() if each.result]
 
 
 def seen(view):

@@ -45,7 +45,7 @@ async def tools(scripted):
         CHECKLIST,
         JOB,
         DELEGATE,
-        remember_tool(workspace._runtime.keeper),
+        remember_tool(workspace._runtime.memory_writer),
     ]
     return {each.name: each for each in specs}
 

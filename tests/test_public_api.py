@@ -11,7 +11,7 @@ import pytest
 from support import CHECKOUT
 
 import remit
-from remit.api.options import Options
+from remit.api.run_options import Options
 
 PAGE = (CHECKOUT / "docs" / "python.md").read_text("utf-8")
 EXPORTS = """Answer Approval CommandOutput Delta Event Failure ModelError Notice Plugin Progress RemitError Run

@@ -22,7 +22,7 @@ _HOMES = {
     "Tool": "core.tool",
     "ToolError": "core.errors",
     "Trust": "core.trust",
-    "Update": "api.options",
+    "Update": "api.run_options",
     "UsageError": "core.errors",
     "View": "core.view",
     "Workspace": "api.workspace",

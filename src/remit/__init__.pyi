@@ -1,4 +1,4 @@
-from remit.api.options import Update as Update
+from remit.api.run_options import Update as Update
 from remit.api.workspace import Workspace as Workspace
 from remit.core import events as events
 from remit.core.errors import ModelError as ModelError

@@ -113,7 +113,7 @@ async def test_an_orange_budget_allows_no_escalation_and_one_child_at_a_time(scr
     solo = [call("read", path="big.dat"), two, call("delegate", task="c", attempts=3), "UNSURE: hm."]
     workspace = scripted(cast(solo=solo, worker=worker))
     run = await workspace.run("Go.", agent="solo")
-    assert (at_work, run.routes, run.attempts[0].result.advice) == ([2, 2, 3], {}, "")
+    assert (at_work, run.routes, run.call_states[0].result.advice) == ([2, 2, 3], {}, "")
 
 
 def spend(root, usd, hours_ago=0):
@@ -181,4 +181,4 @@ async def test_side_calls_of_one_run_wait_for_each_other_near_a_cap(scripted):
 
     workspace = scripted(script, settings="[prices.scripted]\ninput = 1\noutput = 100\n")
     run = await workspace.run("Some facts, you know", limits={"usd": 1})
-    assert [each.result.outcome for each in run.attempts] == ["ok", "ok"]
+    assert [each.result.outcome for each in run.call_states] == ["ok", "ok"]

@@ -26,5 +26,5 @@ async def test_a_tools_references_are_kept_out_of_the_schema_and_still_hold_its_
 
     run = await Workspace(root, model="served", tools=[post]).run("Post it.")
 
-    assert [each.result.outcome for each in run.attempts] == ["error", "ok"]
+    assert [each.result.outcome for each in run.call_states] == ["error", "ok"]
     assert "response_format" in (sent := str(server.requests[0])) and "$ref" not in sent

@@ -157,7 +157,7 @@ post = {exists = "{{path}}"}
 effects = "made {{path}}"
 """
     run = await scripted(write("a.txt"), write("a.md"), "Done.", settings=settings).run("Go.", staged=True)
-    assert [(each.result.outcome, each.result.effects) for each in run.attempts] == [
+    assert [(each.result.outcome, each.result.effects) for each in run.call_states] == [
         ("error", None),
         ("ok", "made a.md"),
     ]

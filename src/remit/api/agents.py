@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.options import Options
-from remit.api.request import draft
+from remit.api.request_contract import draft
+from remit.api.run_options import Options
 from remit.core.agent import Agent
 from remit.core.checks import Check
 from remit.core.contract import Role, Team
@@ -160,7 +160,7 @@ class Agents:
         for candidate in candidates:
             if candidate.contract.team:
                 return candidate.contract.team, ""
-        in_one_step = any(set(run.contracts) <= set(step.attempts) for step in run.steps)
+        in_one_step = any(set(run.contracts) <= set(step.call_states) for step in run.steps)
         is_parallel = in_one_step and len(children) > 1
         return Team(flow="parallel" if is_parallel else "sequence", roles=tuple(map(_role_of, children))), ""
 

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.context import compaction
 from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
@@ -239,4 +239,4 @@ class Conversations:
 
         contract, previous = self._next_turn(f"/compact {focus}".strip(), run, chore="/compact")
         async with self._runtime.connected():
-            return await self._runtime.chore(contract, self._run_options(options), work, previous)
+            return await self._runtime.start_builtin_job(contract, self._run_options(options), work, previous)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from remit.api import connection_checks
+from remit.api import doctor_connections
 from remit.api.agents import Agents
 from remit.core.errors import RemitError
 from remit.core.formatting import counted
@@ -74,7 +74,7 @@ async def run_doctor(layout: Layout, model: str | None, fix: bool, listener: Lis
     yield _check_sandbox(settings)
     for finding in _check_agent_files(runtime):
         yield finding
-    async for subject, ok, text in connection_checks.check_connections(runtime):
+    async for subject, ok, text in doctor_connections.check_connections(runtime):
         yield Finding(subject, "ok" if ok else "problem", text)
 
     def without_deltas(update: Update) -> None:

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.contract import MAIN, Contract
@@ -92,7 +92,7 @@ class Evolution:
                 self._rate_agent(context, results[0])
 
         contract = self._contract(f"Evaluate {suite.subject.key}", f"remit eval {suite.subject.name}")
-        _require_done(await runtime.chore(contract, self._paying_options(run_options, no_model()), work))
+        _require_done(await runtime.start_builtin_job(contract, self._paying_options(run_options, no_model()), work))
         return results[0]
 
     def _rate_agent(self, context: RunContext, evaluation: Evaluation) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 from remit.api.evolution import paying_limits
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import UsageError

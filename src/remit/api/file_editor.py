@@ -104,7 +104,7 @@ class FileEditor:
             self.vet(opened.target, data, opened.data)
             for content in filter(None, (opened.data, data)):
                 self._runtime.history.keep(content)
-            self._runtime.keeper.write(opened.target, data)
+            self._runtime.memory_writer.write(opened.target, data)
         return self.open(opened.target)
 
     def vet(self, target: Path, data: bytes, before: bytes | None, *, alone: bool = True) -> None:

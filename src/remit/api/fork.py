@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from remit.api.request import require_result
+from remit.api.request_contract import require_result
 from remit.core import events as ev
 from remit.core.contract import MAIN, Contract
 from remit.core.errors import UsageError
@@ -26,7 +26,7 @@ async def at_step(runtime: Runner, name: str, step: int | None, text: str, run_o
     """Fork a run after a step. The new run keeps its agent, bounds and checks, and sees all that it had seen."""
     run = runtime.records.get(name)
     events = runtime.journal.events(name)
-    finished_steps = len(run.steps) - bool(run.open_attempts)
+    finished_steps = len(run.steps) - bool(run.open_calls)
     if not finished_steps:
         raise UsageError(f"Run {name} has no finished step to fork from. `remit show {name}` lists any runs below it.")
     if step is None:
@@ -34,7 +34,7 @@ async def at_step(runtime: Runner, name: str, step: int | None, text: str, run_o
     if not 1 <= step <= finished_steps:
         raise UsageError(f"Run {name} has {finished_steps} finished steps, so --at is from 1 to {finished_steps}.")
     replies = [event.sequence for event in events if isinstance(event.payload, ev.Replied)]
-    calls = run.steps[step - 1].attempts
+    calls = run.steps[step - 1].call_states
     results = (
         event.sequence for event in events if isinstance(event.payload, ev.Finished) and event.payload.call in calls
     )

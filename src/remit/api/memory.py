@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Unpack
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.context import pinned_memory
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
@@ -60,7 +60,7 @@ class Memory:
         self._runtime = runtime
         self._folder = folder
         self._run_options = make_run_options
-        self._writer = runtime.keeper
+        self._writer = runtime.memory_writer
         self._root = runtime.layout.root
         self._last_searcher: Searcher | None = None
 
@@ -157,7 +157,7 @@ class Memory:
             upkeep=True,
             chore=f"remit memory {command}",
         )
-        return await self._runtime.chore(contract, self._run_options(options), work)
+        return await self._runtime.start_builtin_job(contract, self._run_options(options), work)
 
     async def confirm(self, subject: str, *, both: bool = False, **options: Unpack[Options]) -> Note:
         """Confirm a note. An unverified one becomes current, and replaces what it disputed unless `both` hold."""

@@ -14,7 +14,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.children.tree import lineage_of, walk_runs
 from remit.runtime.run_lookup import RunLookup
-from remit.runtime.services import Services
+from remit.runtime.shared_services import Services
 from remit.store.fs.files import display_path, expand_home, version
 from remit.store.fs.layout import real
 
@@ -203,7 +203,7 @@ class _Tracer:
                     yield Link("source", payload.item[1], "it called this tool", event.trust)
                 yield from self._cited(event.sources, payload.saw, event.time, "it read it", event.trust)
             case ev.CallAuthorized() if payload.action and payload.action.command and payload.call not in run.checks:
-                if any(state.call.id == payload.call and state.began for state in run.attempts):
+                if any(state.call.id == payload.call and state.began for state in run.call_states):
                     yield Link("source", payload.action.command[:200], "it ran this")
             case ev.ChildReturned(final=True) if payload.run and run.contracts[payload.slot].act.starts_a_run:
                 yield self.run(payload.run, run.contracts[payload.slot].why or "it delegated")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.options import Options
-from remit.api.request import require_result
+from remit.api.request_contract import require_result
+from remit.api.run_options import Options
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.run import Run
@@ -55,7 +55,7 @@ class Tasks:
             _Runs(runtime, run_options),
             board,
             runtime.stores,
-            runtime.landing,
+            runtime.staged_commit,
             runtime.settings,
             self._folder,
             run_options.listener,

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Unpack
 
 from remit.api.evolution import opener_for
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.core import service_address
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
@@ -64,7 +64,7 @@ def host_for(runtime: Runner, run_options: RunOptions) -> TriggerHost:
         runtime.journal,
         runtime.leases,
         runtime.labels,
-        runtime.landing,
+        runtime.staged_commit,
         lambda: runtime.clock(),
         lambda: runtime.settings,
         runtime.recorder,
@@ -72,7 +72,7 @@ def host_for(runtime: Runner, run_options: RunOptions) -> TriggerHost:
         once,
         {},
     )
-    host.routines = build_routines(host, runtime.keeper, runtime.stores, opener_for(runtime, run_options.model))
+    host.routines = build_routines(host, runtime.memory_writer, runtime.stores, opener_for(runtime, run_options.model))
     return host
 
 

@@ -1,4 +1,4 @@
-"""The public Python API."""
+"""`Workspace`, the public Python API."""
 
 import copy
 import functools
@@ -10,21 +10,21 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, get_args
 
-from remit.api import fork, request
-from remit.api.actions import Actions
+from remit.api import fork, request_contract
+from remit.api.action_sheet import Actions
 from remit.api.agents import Agents
 from remit.api.approval_outcome import find_waiting_approval
 from remit.api.attachments import load_invoked_skill, read_attachment, refuse_denied, wrap_document
-from remit.api.callers import Callers
+from remit.api.caller_tokens import Callers
 from remit.api.conversations import Conversations
 from remit.api.evolution import Evolution
 from remit.api.experiments import Experiments
-from remit.api.library import Library
-from remit.api.maintenance import Maintenance
+from remit.api.library_search import Library
+from remit.api.library_upkeep import Maintenance
 from remit.api.memory import Memory
-from remit.api.options import Options
 from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
+from remit.api.run_options import Options
 from remit.api.tasks import Tasks
 from remit.api.triggers import Triggers
 from remit.context.breakdown import Breakdown, build_breakdown
@@ -147,7 +147,7 @@ class Workspace:
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
-            stack.enter_context(self._runtime.home.held())
+            stack.enter_context(self._runtime.event_loop.held())
             self.wait(self.__aenter__())
             stack.callback(lambda: self.wait(self.__aexit__()))
             self._entered.append(stack.pop_all())
@@ -158,7 +158,7 @@ class Workspace:
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
         """Run any async method from code that is not async: `workspace.wait(workspace.resume())`."""
-        return self._runtime.home.wait(work)
+        return self._runtime.event_loop.wait(work)
 
     async def run(
         self,
@@ -216,12 +216,12 @@ class Workspace:
         bare = Contract(intent=text, inputs=inputs, folder=str(self.folder), critical=critical, staged=staged)
         bare = bare.model_copy(update={"planning": plan})
         run_options = self._run_options(options)
-        remembering = remember_command_job(runtime.keeper, text)
+        remembering = remember_command_job(runtime.memory_writer, text)
         if remembering:
             bare = bare.model_copy(update={"chore": "/remember"})
-            return await runtime.chore(bare, run_options, remembering, previous, run_id)
+            return await runtime.start_builtin_job(bare, run_options, remembering, previous, run_id)
         async with runtime.connected():
-            complete = await request.build_contract(
+            complete = await request_contract.build_contract(
                 runtime,
                 bare,
                 run_options,
@@ -334,7 +334,7 @@ class Workspace:
 
     def land(self, run: str | Run) -> list[Path]:
         """Apply the staged writes of a run whose checks failed. `undo` can take them back."""
-        return request.apply_staged(self._runtime, self._runtime.records.id_of(run))
+        return request_contract.apply_staged(self._runtime, self._runtime.records.id_of(run))
 
     def latest(self) -> Run | None:
         """Return the run to continue: the latest in this working folder, or else the latest of all."""

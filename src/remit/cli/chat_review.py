@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.api.types import Proposal
 from remit.api.workspace import Workspace
 from remit.cli.ui import prompts
@@ -40,7 +40,7 @@ async def review_trust(workspace: Workspace, last: Run | None, path: str) -> Non
     if not tainted:
         say("No file here is tainted.", "dim")
         return
-    versions = {file: local_files.content_hash(file) for file in tainted}
+    versions = {file: owner_named_files.content_hash(file) for file in tainted}
     rows = [(display_path(file, workspace.folder), label.trust.name, label.why) for file, label in tainted.items()]
     print_table(("tainted", "trust", "why"), rows, wrap=True)
     say("Commands can use these, and a run that reads one is tainted. /diff and `git diff` show what changed.", "dim")

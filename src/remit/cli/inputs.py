@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.cli import stdin
 from remit.cli.ui.terminal import current_folder, remote, say
 from remit.core.errors import RemitError, UsageError
@@ -23,7 +23,7 @@ def read_piped() -> str:
         raise UsageError(
             f"The piped input is over {format_size(PIPED_BYTES)}. Save it, and name the file in your request."
         )
-    return local_files.decode_piped(data) if data else ""
+    return owner_named_files.decode_piped(data) if data else ""
 
 
 def find_mentioned_files(text: str, folder: Path) -> list[str]:
@@ -31,7 +31,7 @@ def find_mentioned_files(text: str, folder: Path) -> list[str]:
     files = []
     for quoted, bare in _MENTION.findall(text):
         spellings = [quoted] if quoted else [bare, bare.rstrip(".,;:!?)'\"")]
-        existing = [name for name in spellings if os.path.isfile(local_files.locate(name, folder))]  # noqa: PTH113 (never raises)
+        existing = [name for name in spellings if os.path.isfile(owner_named_files.locate(name, folder))]  # noqa: PTH113 (never raises)
         if not existing and re.search(r"\w\.[a-z]{1,4}$", spellings[-1]):
             say(f"There is no file {spellings[-1]}, so it is not attached.", "yellow", stderr=True)
         files += existing[:1]
@@ -40,7 +40,7 @@ def find_mentioned_files(text: str, folder: Path) -> list[str]:
 
 def read_schema(name: str) -> dict[str, Any]:
     try:
-        value = json.loads(local_files.read_text(local_files.locate(name, current_folder())))
+        value = json.loads(owner_named_files.read_text(owner_named_files.locate(name, current_folder())))
     except json.JSONDecodeError as error:
         raise UsageError(f"{name}:{error.lineno}: this is not JSON ({error.msg}).") from error
     except (OSError, RemitError, RecursionError) as error:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from cyclopts import Parameter, validators
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.setup import workspace_setup
 from remit.api.types import Layout
 from remit.api.workspace import Workspace

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.workspace import Workspace
 from remit.cli.options import (
     Automation,

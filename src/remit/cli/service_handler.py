@@ -9,7 +9,7 @@ from typing import Any, TextIO, cast
 import psutil
 from cyclopts import CycloptsError
 
-from remit.api.options import Answer, Answers, Approval, Options
+from remit.api.run_options import Answer, Answers, Approval, Options
 from remit.cli import exit_status, service_client
 from remit.cli.commands import run
 from remit.cli.options import NO_FLAGS, NO_RUN_FLAGS

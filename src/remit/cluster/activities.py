@@ -16,8 +16,8 @@ from remit.engine.spending import OverBudget
 from remit.engine.stop import failed
 from remit.evolve.rollout import roll_out
 from remit.models.scripted import no_model
-from remit.runtime.distributed.dispatch import Dispatcher
 from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, load_job
+from remit.runtime.distributed.worker_dispatch import Dispatcher
 from remit.runtime.eval_workspace import EvalWorkspace, open_eval_workspace
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner

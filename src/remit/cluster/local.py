@@ -10,7 +10,7 @@ from pathlib import Path
 from remit.cluster.servers import PostgresServer, TemporalServer, find_program
 from remit.core.errors import UsageError
 from remit.migrate import journal_backend
-from remit.runtime.distributed.dispatch import DEFAULT_QUEUE
+from remit.runtime.distributed.worker_dispatch import DEFAULT_QUEUE
 from remit.store.config import settings_file
 from remit.store.fs.layout import ON_POSTGRES_MARKER, Layout
 from remit.store.journal.backends import FORMER

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
 from remit.core.events import Status
-from remit.runtime.distributed.dispatch import Dispatcher
+from remit.runtime.distributed.worker_dispatch import Dispatcher
 from remit.store.journal.leases import HANDED_PREFIX
 
 

@@ -21,7 +21,7 @@ from remit.cluster.workflows import Permit, Work, permit
 from remit.core.errors import RemitError, StorageError, UsageError
 from remit.engine.recorder import new_id
 from remit.guard.sandbox import sandbox
-from remit.runtime.distributed.dispatch import DEFAULT_QUEUE
+from remit.runtime.distributed.worker_dispatch import DEFAULT_QUEUE
 from remit.store.fs.files import describe_error
 from remit.store.journal.leases import WORKER_PREFIX
 

@@ -58,7 +58,7 @@ class Step:
     """One reply of the model, and the calls in it."""
 
     reply: ev.Replied
-    attempts: dict[str, CallState]  # by call id
+    call_states: dict[str, CallState]  # by call id
     trust: Trust  # the run's, when the model chose these calls
     has_reminder: bool = False  # a reminder followed it
 
@@ -114,7 +114,7 @@ class Run:
     advised: set[str] = field(default_factory=set, repr=False)
     conclusions: int = 0
     switched: bool = False  # it has changed pattern, and taken the result
-    reported: str | None = None  # why it says that it cannot do the work
+    reported_failure: str | None = None  # why it says that it cannot do the work
     revivals: int = 0  # times that it was resumed after failing or halting
     resumes_without_progress: int = 0  # times that it was started or resumed since it last made progress
     length: int = 1  # in events
@@ -189,7 +189,7 @@ class Run:
     @property
     def sources(self) -> tuple[str, ...]:
         """The passages that went with the request, then what the run and its children read."""
-        read = [source for state in self.attempts for source in state.sources]
+        read = [source for state in self.call_states for source in state.sources]
         cited = [source for child in self.returns.values() for source in child.cites]
         return tuple(dict.fromkeys([*self.given, *read, *cited]))
 
@@ -213,21 +213,21 @@ class Run:
         return any(change.before and not change.after for change in self.changes_between_turns)
 
     @property
-    def attempts(self) -> list[CallState]:
+    def call_states(self) -> list[CallState]:
         """All of the run's calls: the model's, then the inner ones."""
-        return [state for step in self.steps for state in step.attempts.values()] + list(self.inner.values())
+        return [state for step in self.steps for state in step.call_states.values()] + list(self.inner.values())
 
     @property
-    def open_attempts(self) -> list[CallState]:
+    def open_calls(self) -> list[CallState]:
         """The calls of the last step that have no result yet."""
         if not self.steps:
             return []
-        return [state for state in self.steps[-1].attempts.values() if not state.result]
+        return [state for state in self.steps[-1].call_states.values() if not state.result]
 
     @property
     def questions(self) -> list[CallState]:
         """The calls that wait for the owner."""
-        unfinished = [*self.open_attempts, *(state for state in self.inner.values() if not state.result)]
+        unfinished = [*self.open_calls, *(state for state in self.inner.values() if not state.result)]
         return [state for state in unfinished if state.asked and not state.answered]
 
     def apply(self, event: Event) -> None:
@@ -254,7 +254,7 @@ class Run:
             case ev.ReminderAdded():
                 self.nudges.append(payload)
                 self.conclusion = None
-                self.reported = None
+                self.reported_failure = None
                 if self.steps:
                     self.steps[-1].has_reminder = True
             case ev.JobsListed():
@@ -351,7 +351,7 @@ class Run:
             case ev.ChildStarted():
                 self.contracts[payload.slot] = payload
                 if payload.act is DirectCall.REPORT_FAILURE:
-                    self.reported = payload.why
+                    self.reported_failure = payload.why
             case ev.ChildReturned():
                 self.returns[payload.slot] = payload
             case ev.Routed():
@@ -406,7 +406,7 @@ class Run:
 
     def _call_state(self, call_id: str) -> CallState:
         """Return the call's state, or a blank one if its reply was erased or it stands for applied staged writes."""
-        latest = self.steps[-1].attempts if self.steps else {}
+        latest = self.steps[-1].call_states if self.steps else {}
         return latest.get(call_id) or self.inner.get(call_id) or CallState(Call(id=call_id, name=ev.ERASED))
 
 

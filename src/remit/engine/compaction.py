@@ -12,7 +12,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.guard.grants import allows_tool
 from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt

@@ -73,7 +73,7 @@ async def _work_until_checks_pass(context: RunContext, work: Work) -> ev.Stopped
             return stop
         async with time_limit(context.run):
             verdict = await enforce.check_postconditions(context, stop)
-            if not verdict:
+            if not verdict:  # a check failed, and the work is sent back
                 continue
             if context.eval_mode and not context.parent and verdict.status is Status.DONE:
                 await first_failure(context, "case", context.eval_mode.checks, context.run.final_text)

@@ -10,8 +10,8 @@ from remit.engine.calls.dispatch import dispatch
 from remit.engine.children.revoke import check_revocations
 from remit.engine.compaction import compact
 from remit.engine.contracts import enforce
+from remit.engine.initial_context import prepare
 from remit.engine.model_call import call_model
-from remit.engine.prepare import prepare
 from remit.engine.run_context import RunContext
 from remit.engine.spending import update_budget_level
 from remit.engine.stop import DONE, failed, halted, time_limit
@@ -25,7 +25,7 @@ async def agent_loop(context: RunContext) -> ev.Stopped:
     if run.conclusion is not None:
         return DONE
     await prepare(context)
-    was_resumed_after_failure = run.reported is not None and run.steps_before_resume == len(run.steps)
+    was_resumed_after_failure = run.reported_failure is not None and run.steps_before_resume == len(run.steps)
     if was_resumed_after_failure:
         _remind(context, "resumed")
 
@@ -68,8 +68,8 @@ def find_ending(run: Run, breakers: Breakers) -> ev.Stopped | None:
     """Return the ending that the run's own events call for, if any. This is pure, so that replay can ask again."""
     if run.conclusion is not None:
         return DONE
-    if run.reported is not None:
-        return failed(Failure.REPORTED, run.reported)
+    if run.reported_failure is not None:
+        return failed(Failure.REPORTED, run.reported_failure)
     if run.steps and _is_final_answer(run.steps[-1]):
         if run.steps[-1].reply.truncated:
             return ev.Stopped(status=Status.DONE, reason="The answer was cut short at the model's output limit.")
@@ -82,13 +82,13 @@ def find_ending(run: Run, breakers: Breakers) -> ev.Stopped | None:
 
 
 def _is_final_answer(step: Step) -> bool:
-    if step.attempts or step.has_reminder or step.reply.interrupted:
+    if step.call_states or step.has_reminder or step.reply.interrupted:
         return False
     return bool(step.reply.text.strip())
 
 
 def _is_empty(step: Step) -> bool:
-    return not step.attempts and not step.reply.text.strip()
+    return not step.call_states and not step.reply.text.strip()
 
 
 def _choose_reminder(run: Run, breakers: Breakers) -> str | None:
@@ -96,7 +96,7 @@ def _choose_reminder(run: Run, breakers: Breakers) -> str | None:
     if not run.steps or run.steps[-1].has_reminder:
         return None
     last = run.steps[-1]
-    if not last.attempts:
+    if not last.call_states:
         return "interrupted" if last.reply.interrupted else "empty"
     return "repeating" if breakers.is_repeating(run) else None
 

@@ -21,12 +21,12 @@ from remit.core.trust import Trust
 from remit.core.updates import Listener
 from remit.engine.breakers import Breakers
 from remit.engine.calls.toolbox import Toolbox
-from remit.engine.changes.commit import StagedCommit
+from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.changes.staging import Stage
 from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import Recorder
-from remit.engine.shell.sessions import Shells
+from remit.engine.shell.session_pool import Shells
 from remit.engine.stop import Stop, failed
 from remit.engine.stores import Stores
 from remit.guard import actions, gate, grants, served_skills

@@ -5,7 +5,7 @@ import re
 from remit.core.errors import ModelError
 from remit.core.updates import Notice
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.search.items import Hit
 from remit.store.definitions.artifacts import prompt
 

@@ -25,7 +25,7 @@ def record_tool_feedback(recorder: Recorder, stop: ev.Stopped) -> None:
     trust_when_chosen = dict.fromkeys(named_skills, Trust.VERIFIED)
     worked = set(named_skills)
     for step in run.steps:
-        for state in step.attempts.values():
+        for state in step.call_states.values():
             result = state.result
             if result and result.item:
                 trust_when_chosen.setdefault(result.item, step.trust)
@@ -57,7 +57,7 @@ def build_checkpoint(run: Run, stop: ev.Stopped) -> list[ev.Checkpoint]:
     if stop.status is Status.WAITING or (is_by_code and not run.own_usage.counted):
         return []
     skills = _attached_skills(run)
-    for state in run.attempts:
+    for state in run.call_states:
         if state.result and state.result.item and state.result.item[0] == "skill":
             skills.append(state.result.item[1])
     checkpoint = ev.Checkpoint(

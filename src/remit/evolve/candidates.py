@@ -149,7 +149,7 @@ class Experience:
         for outcome in self.outcomes:
             run = outcome.run
             is_plain_request = not (outcome.checkpoint.skills or run.parent or run.contract.kind)
-            if outcome.went_well and is_plain_request and run.trust >= Trust.MEDIUM and len(run.attempts) >= 2:
+            if outcome.went_well and is_plain_request and run.trust >= Trust.MEDIUM and len(run.call_states) >= 2:
                 runs.append(run)
         groups = group_recurring(runs, lambda run: run.contract.intent)
         return (group for group in groups if cited.isdisjoint(f"run {run.id}" for run in group))
@@ -161,7 +161,7 @@ class Experience:
             run = outcome.run
             if not outcome.went_well or run.trust < Trust.MEDIUM:
                 continue
-            call_ids = (state.call.id for state in run.attempts)  # a team starts its members without a model's call
+            call_ids = (state.call.id for state in run.call_states)  # a team starts its members without a model's call
             slots = [slot for slot in call_ids if slot in run.returns and run.contracts[slot].act.starts_a_run]
             members = tuple(run.contracts[slot].agent or "" for slot in slots)
             if len(set(members)) > 1 and all(run.returns[slot].status is Status.DONE for slot in slots):

@@ -33,7 +33,7 @@ MAX_EXACT_ANSWER = 80  # characters of an answer that can be expected word for w
 def _files_before_run(layout: Layout, history: History, run: Run) -> Iterator[tuple[str, str]]:
     """Yield the files that the run read or changed, as it found them. Large and binary files are left out."""
     versions: dict[str, str | None] = {}
-    for state in reversed(run.attempts):  # backwards, so that the earliest version wins
+    for state in reversed(run.call_states):  # backwards, so that the earliest version wins
         if state.result:
             versions.update(state.result.saw)
     for change in reversed(run.changes):
@@ -54,7 +54,7 @@ def _recorded_calls(run: Run, events: Sequence[Event]) -> Iterator[RecordedCall]
     actions = {
         event.payload.call: event.payload.action for event in events if isinstance(event.payload, ev.CallAuthorized)
     }
-    for state in run.attempts:
+    for state in run.call_states:
         action = actions.get(state.call.id)
         result = state.result
         if action and result and is_outward(action) and result.outcome in ("ok", "error"):

@@ -48,7 +48,7 @@ def _offered_items(outcome: RunOutcome) -> set[tuple[str, str]]:
 
 
 def _used_items(outcome: RunOutcome) -> set[tuple[str, str]]:
-    return {state.result.item for state in outcome.run.attempts if state.result and state.result.item}
+    return {state.result.item for state in outcome.run.call_states if state.result and state.result.item}
 
 
 def _measure_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
@@ -60,7 +60,7 @@ def _measure_runs(outcomes: list[RunOutcome]) -> Iterator[Measure]:
         offers += len(offered)
         uses += len(used)
         unused += [name for _, name in offered - used if name not in outcome.checkpoint.skills]
-        for state in outcome.run.attempts:
+        for state in outcome.run.call_states:
             if state.call.name == "find" and state.result:
                 searches += 1
                 if state.result.text == NO_MATCH_TEXT:

@@ -12,7 +12,7 @@ from remit.core.patch import Change
 from remit.core.tool import parameters
 from remit.core.truncate import head_and_tail
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.evolve.cases import strip_answer
 from remit.evolve.optimizer import Example, Reflection
 from remit.evolve.versions import LONGEST_EDIT, change_key

@@ -107,7 +107,7 @@ async def roll_out(trial: "Trial", payer: RunContext, rollout: Rollout) -> ev.Ca
     if run.breaker == "budget" or (run.breaker in ("usd", "tokens") and run.breaker not in rollout.terms.limits):
         raise OverBudget(Halt(run.breaker, run.reason))
     why, hint = _explain_failure(run, case, eval_mode.checks)
-    model_calls = (state.call for state in run.attempts if state.by == "model")
+    model_calls = (state.call for state in run.call_states if state.by == "model")
     return ev.CaseEvaluated(
         key=rollout.key,
         score=float(not why),

@@ -50,13 +50,13 @@ def _recent_steps(run: Run) -> list[Step]:
 
 
 def _tool_names(steps: Sequence[Step]) -> str:
-    return ", ".join(dict.fromkeys(state.call.name for step in steps for state in step.attempts.values()))
+    return ", ".join(dict.fromkeys(state.call.name for step in steps for state in step.call_states.values()))
 
 
 def check_repetition(run: Run, rounds: int) -> Halt | None:
     """Detect the same calls with the same results, or a short cycle of them, `rounds` times over."""
     steps = _recent_steps(run)[-LONGEST_CYCLE * rounds :]
-    marks = [sorted(state.mark for state in step.attempts.values()) for step in steps]
+    marks = [sorted(state.mark for state in step.call_states.values()) for step in steps]
     if not marks or not marks[-1]:
         return None
     for period in range(1, LONGEST_CYCLE + 1):
@@ -73,7 +73,7 @@ def _had_effect(state: CallState) -> bool:
 
 def _brings_nothing(step: Step, earlier: Sequence[Step]) -> bool:
     """Whether each call of the step repeats an earlier call, or only gets an earlier result again."""
-    earlier_calls = [state for earlier_step in earlier for state in earlier_step.attempts.values()]
+    earlier_calls = [state for earlier_step in earlier for state in earlier_step.call_states.values()]
     marks = {state.mark for state in earlier_calls}
     results = {state.result_fingerprint for state in earlier_calls}
 
@@ -81,7 +81,7 @@ def _brings_nothing(step: Step, earlier: Sequence[Step]) -> bool:
         # Creating three files prints the same nothing three times, and is progress.
         return state.mark in marks or (state.result_fingerprint in results and not _had_effect(state))
 
-    return bool(step.attempts) and all(map(is_repeat, step.attempts.values()))
+    return bool(step.call_states) and all(map(is_repeat, step.call_states.values()))
 
 
 def _step_text(step: Step) -> str:

@@ -62,7 +62,7 @@ class LabWorkspace(Workspace):
         waived = frozenset(waived)
         if "breakers" in waived:
             self._runtime.breakers = CapsOnly()
-        self._runtime.keeper.checks_claims = "commit protocol" not in waived
+        self._runtime.memory_writer.checks_claims = "commit protocol" not in waived
         if eager:
             self._runtime.max_listed_tools = len(self._runtime.tools)
 

@@ -15,10 +15,10 @@ from remit.core.json_output import as_text, json_in
 from remit.core.tool import parameters
 from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
-from remit.engine import shared_claims
+from remit.engine import conversation_claims
 from remit.engine.children.tree import lineage_of
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.guard.schemas import find_mismatch
 from remit.guard.tokens import TokenAuthority
 from remit.memory import remember
@@ -67,7 +67,7 @@ def list_unpromoted(journal: Journal, authority: TokenAuthority, thread: str) ->
 
     curated_up_to = _curated_up_to(journal, thread)
     latest: dict[str, PendingEntry] = {}
-    for position, event, entry in shared_claims.load_claims(journal, thread):
+    for position, event, entry in conversation_claims.load_claims(journal, thread):
         is_verified = entry.outcome in ("noted", "committed", "superseding")
         if position > curated_up_to and is_verified and is_in_good_standing(event.run):
             latest[entry.key or entry.id] = position, event, entry

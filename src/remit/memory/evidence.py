@@ -136,7 +136,7 @@ def _read_file(context: RunContext, path: Path) -> Evidence | None:
 def _texts_of_this_run(context: RunContext) -> Iterator[Evidence]:
     """Yield the run's tool results, the latest first, and then its inputs."""
     run = context.run
-    for call_state in reversed(run.attempts):
+    for call_state in reversed(run.call_states):
         result = call_state.result
         if result and result.outcome == "ok" and _tool_name(call_state) not in _ECHOING_TOOLS:
             source = next(iter(result.saw), None) or next(iter(call_state.sources), f"run {run.id}")

@@ -14,10 +14,10 @@ from remit.core.tool import parameters
 from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.updates import Notice
-from remit.engine import shared_claims
+from remit.engine import conversation_claims
 from remit.engine.recorder import new_id
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.memory.claims import ID_CHARS, MAX_CLAIM_CHARS, Claim, Evidence, build_journal_entry, owners_claim
 from remit.memory.commit import ClaimCommit, find_similar_claims
 from remit.memory.evidence import (
@@ -182,7 +182,7 @@ def record_for_conversation(context: RunContext, claim: Claim, call: str) -> ev.
     outcome = "noted" if claim.is_accepted else "unverified"
     said_at = claim.evidence.time or context.recorder.clock()
     entry = build_journal_entry(claim, new_id()[:ID_CHARS], context.thread, call, outcome, said_at)
-    shared = shared_claims.load_claims(context.recorder.journal, context.thread)
+    shared = conversation_claims.load_claims(context.recorder.journal, context.thread)
     earlier = [old for _, _, old in shared if old.key == claim.key and not old.note]
     if claim.key:  # only a key's latest value counts
         earlier = earlier[-1:]

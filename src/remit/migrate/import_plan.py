@@ -202,7 +202,7 @@ class ImportPlan:
             elif item.whose == "unknown":  # first, so that it is never there without its label
                 label = ev.Labelled(path=str(path), content=digest(data), source=f"it is from {self.origin}")
                 runtime.journal.note(label, Trust.LOW, runtime.clock())
-            runtime.keeper.write(path, data)
+            runtime.memory_writer.write(path, data)
             if name in item.scripts:
                 path.chmod(path.stat().st_mode | 0o111)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from remit.core.errors import RemitError, UsageError
 from remit.core.service_address import LEASE
-from remit.runtime.owner_check import owner_only
+from remit.runtime.owner_only import owner_only
 from remit.store.config import interpolation, settings_file
 from remit.store.fs.layout import ON_POSTGRES_MARKER, Layout
 from remit.store.journal import backends, transfer, verify

@@ -54,8 +54,8 @@ class Timeline:
     lowered_by: str | None = None
 
     @property
-    def attempts(self) -> dict[str, CallState]:
-        return {state.call.id: state for state in self.run.attempts}
+    def call_states(self) -> dict[str, CallState]:
+        return {state.call.id: state for state in self.run.call_states}
 
 
 def build_timeline(turns: Sequence[Sequence[Event]], steps: range | None = None, *, views: bool = True) -> Timeline:
@@ -102,8 +102,8 @@ def _add_event(timeline: Timeline, event: Event, call_labels: dict[str, str]) ->
             entries.append(TimelineEntry("approval", text, is_warning=True))
         case ev.ApprovalAnswered():
             timeline.verdicts[payload.call] = payload.approved
-            if payload.arguments is not None and payload.call in timeline.attempts:
-                edited = wording.as_edited(timeline.attempts[payload.call])
+            if payload.arguments is not None and payload.call in timeline.call_states:
+                edited = wording.as_edited(timeline.call_states[payload.call])
                 call_labels[payload.call] = f"{wording.call_line(edited)} (as you edited it)"
             verb = "approved" if payload.approved else "rejected"
             entries.append(TimelineEntry("approval", f"You {verb} {call_labels.get(payload.call)}", is_warning=True))

@@ -8,8 +8,8 @@ from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from remit.api.attachments import read_upload, wrap_document
-from remit.api.callers import explain_ending
-from remit.api.clients.client_sessions import a2a_message_id
+from remit.api.caller_tokens import explain_ending
+from remit.api.clients.protocol_conversations import a2a_message_id
 from remit.core.agent import Agent
 from remit.core.client_token import Caller
 from remit.core.errors import UsageError

@@ -15,8 +15,8 @@ from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
 from a2a.utils import errors
 
-from remit.api.browsing.run_queries import RunQueries
-from remit.api.clients.client_sessions import A2aTasks
+from remit.api.clients.protocol_conversations import A2aTasks
+from remit.api.for_console.run_queries import RunQueries
 from remit.core import events as ev
 from remit.core.errors import UsageError
 from remit.core.run import Run

@@ -10,10 +10,10 @@ from typing import Any
 import acp
 from acp import RequestError, schema
 
-from remit.api.browsing.library_listing import SkillListing
-from remit.api.browsing.run_queries import RunQueries
-from remit.api.clients.client_sessions import EditorSessions, SavedSession
-from remit.api.options import Answers
+from remit.api.clients.protocol_conversations import EditorSessions, SavedSession
+from remit.api.for_console.library_listing import SkillListing
+from remit.api.for_console.run_queries import RunQueries
+from remit.api.run_options import Answers
 from remit.api.types import Answer, Approval
 from remit.api.workspace import Workspace
 from remit.core.errors import RemitError, UsageError

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from remit.api.attachments import ATTACHED, save_upload
-from remit.api.browsing.workspace_files import has_same_text
+from remit.api.for_console.workspace_files import has_same_text
 from remit.api.workspace import Workspace
 from remit.core.errors import UsageError
 

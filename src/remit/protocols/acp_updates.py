@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from remit.api.browsing.workspace_files import WorkspaceFiles
+from remit.api.for_console.workspace_files import WorkspaceFiles
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.errors import RemitError

@@ -14,11 +14,11 @@ from mcp.server.lowlevel import Server
 from mcp.shared.message import SessionMessage
 from pydantic import ValidationError
 
-from remit.api.browsing.run_queries import RunQueries
-from remit.api.callers import explain_ending
-from remit.api.clients.client_input import find_argument_error
-from remit.api.clients.client_sessions import McpCalls
-from remit.api.options import Options
+from remit.api.caller_tokens import explain_ending
+from remit.api.clients.input_validation import find_argument_error
+from remit.api.clients.protocol_conversations import McpCalls
+from remit.api.for_console.run_queries import RunQueries
+from remit.api.run_options import Options
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.client_token import Caller

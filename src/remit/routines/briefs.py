@@ -11,7 +11,7 @@ from remit.core import events as ev
 from remit.core.errors import ModelError
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.engine.spending import OverBudget
 from remit.memory.cleanup import PLANS
 from remit.routines.brief_data import BriefFacts, BriefLine, titled_list

@@ -10,7 +10,7 @@ from remit.core.json_output import as_text, json_in
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.engine.spending import OverBudget
 from remit.engine.stores import Stores
 from remit.evolve import cases
@@ -79,6 +79,6 @@ async def _propose_skill(context: RunContext, runs: list[Run]) -> str | None:
 
 
 def _quote_run(context: RunContext, run: Run) -> str:
-    calls = [f"{state.call.name} {as_text(state.call.arguments)[:300]}" for state in run.attempts[:20]]
+    calls = [f"{state.call.name} {as_text(state.call.arguments)[:300]}" for state in run.call_states[:20]]
     text = "\n".join([f"Request: {run.contract.intent[:1000]}", *calls, f"Answer: {run.final_text[:600]}"])
     return quote_in_prompt(context.layout, "document", f"run {run.id}", text)

@@ -21,7 +21,7 @@ from remit.core.trust import Trust
 from remit.core.view import Call
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.engine.spending import OverBudget
 from remit.guard.schemas import find_mismatch
 from remit.integrations.mail import mail_account

@@ -19,7 +19,7 @@ from remit.evolve import report
 from remit.evolve.cases import SUFFIXES
 from remit.evolve.rollout import Rollout
 from remit.runtime.distributed import eval_jobs
-from remit.runtime.distributed.dispatch import Dispatcher
+from remit.runtime.distributed.worker_dispatch import Dispatcher
 from remit.runtime.run_lookup import RunLookup
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
@@ -128,7 +128,7 @@ class EvalWorkspace(Runner):
         self._arranged = None
         self.recover()
         run = await self.start(contract, None, self._options)
-        if not run.attempts and not run.children:  # it cannot have changed a file
+        if not run.call_states and not run.children:  # it cannot have changed a file
             self._arranged = arranged
         return run
 

@@ -12,7 +12,7 @@ from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, list_all_pending
 from remit.engine.children.tree import lineage_of
 from remit.engine.recorder import Clock, id_for, now
-from remit.engine.shell.watcher import Watcher
+from remit.engine.shell.change_watcher import Watcher
 from remit.store.fs.layout import Layout
 from remit.store.journal.clock_changes import SLACK
 from remit.store.journal.journal import Journal

@@ -22,7 +22,7 @@ from remit.core.threads import on_loop
 from remit.core.trust import Trust
 from remit.core.updates import Delta, Listener, Update, ignore
 from remit.engine.calls.checklist_tool import CHECKLIST
-from remit.engine.calls.external_call import run_external_call
+from remit.engine.calls.inbound_tool_call import run_external_call
 from remit.engine.calls.owner_command import run_owners_command
 from remit.engine.calls.toolbox import Toolbox
 from remit.engine.contracts.validate import load_agent, validate_tool_conditions
@@ -39,7 +39,7 @@ from remit.guard.rules import compile_rules
 from remit.guard.sandbox import sandbox
 from remit.memory.tools import remember_tool
 from remit.models.registry import TIERS
-from remit.runtime.services import Services
+from remit.runtime.shared_services import Services
 from remit.search.searcher import Searcher
 from remit.store.config.environment import environ
 from remit.store.config.settings import Caps, Settings
@@ -203,7 +203,7 @@ class LocalHost:
         return context, configured
 
     async def propose_action(self, run_id: str, contract: Contract) -> Run | None:
-        return await self._services.offer(self._options, run_id, contract)
+        return await self._services.propose_action(self._options, run_id, contract)
 
     def lock_tree(self, context: RunContext) -> AbstractContextManager[object]:
         return nullcontext()  # the whole tree shares one event loop
@@ -262,7 +262,7 @@ def _build_toolbox(
     listed, unlisted = services.own_tools(settings, agent.profile.tools or ())
     shell = shell_tool(_shell_setting(settings))
     find = find_tool(searcher, on_loop(options.listener))
-    core = [READ, WRITE, EDIT, shell, find, remember_tool(services.keeper), DELEGATE]
+    core = [READ, WRITE, EDIT, shell, find, remember_tool(services.memory_writer), DELEGATE]
     if agent.profile.url:
         unlisted.append(remote_tool(agent, agent_trust_of(services, agent, settings, as_child=True).level))
     if all(tool.name != CHECKLIST.name for tool in (*listed, *unlisted)):
@@ -293,7 +293,7 @@ def _build_shared_services(services: Services, plugin_checks: Mapping[str, Plugi
     return SharedServices(
         stores=services.stores,
         shells=services.shells,
-        staged_commit=services.landing,
+        staged_commit=services.staged_commit,
         ledger=services.ledger,
         leases=services.leases,
         authority=services.authority,

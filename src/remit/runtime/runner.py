@@ -26,15 +26,15 @@ from remit.engine.contracts.validate import complete_contract
 from remit.engine.lifecycle import run_builtin_job, run_until_stopped
 from remit.engine.recorder import Recorder, new_id
 from remit.engine.run_context import RunContext
-from remit.engine.shell.watcher import Watcher
+from remit.engine.shell.change_watcher import Watcher
 from remit.engine.stop import DONE
 from remit.guard.hooks import HookFunction
 from remit.runtime import approval_answers, telemetry
-from remit.runtime.distributed.dispatch import Dispatcher
+from remit.runtime.distributed.worker_dispatch import Dispatcher
 from remit.runtime.event_loop import EventLoop
-from remit.runtime.owner_check import owner_only
+from remit.runtime.owner_only import owner_only
 from remit.runtime.run_setup import RunOptions, build_run_context, choose_work, starting_trust
-from remit.runtime.services import Services
+from remit.runtime.shared_services import Services
 from remit.store.config.environment import environ
 from remit.store.fs import control_files, temporary
 from remit.store.fs.layout import Layout
@@ -56,9 +56,9 @@ class Runner(Services):
     ) -> None:
         super().__init__(layout, tools, hooks or {})
         self._connection_users = 0
-        self.home = EventLoop()
+        self.event_loop = EventLoop()
         self.running_tasks: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
-        self.offer = self._propose_action
+        self.propose_action = self._propose_action
         self.dispatcher = Dispatcher(self, self.leases) if isinstance(self.leases, SharedLeases) else None
         self.records.clock = lambda: self.clock()
         self.remove_leftovers()
@@ -71,7 +71,7 @@ class Runner(Services):
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         """Keep shells, models and MCP servers open until the last user leaves."""
-        with self.home.held(asyncio.get_running_loop()):
+        with self.event_loop.held(asyncio.get_running_loop()):
             self._connection_users += 1
             try:
                 yield
@@ -110,8 +110,8 @@ class Runner(Services):
             if marker.name not in own_runs and not self.leases.driven(marker.name):
                 with suppress(UsageError, FileNotFoundError), self.leases.claim(marker.name):
                     self._recover_commands(marker)
-        self.landing.recover()
-        self.keeper.recover()
+        self.staged_commit.recover()
+        self.memory_writer.recover()
         self.labels.catch_up()
 
     def _recover_commands(self, marker: Path) -> None:
@@ -179,7 +179,7 @@ class Runner(Services):
             return None
         return self.dispatcher if await self.dispatcher.reaches(Path(contract.folder)) else None
 
-    async def chore(
+    async def start_builtin_job(
         self,
         contract: Contract,
         options: RunOptions,
@@ -198,7 +198,7 @@ class Runner(Services):
         if self.leases.held(run_id):
             return None
         with suppress(RunTakenOverError, LeaseTakenError), self.leases.hold(run_id):
-            self.landing.recover()
+            self.staged_commit.recover()
             self.labels.catch_up()
             if not self.journal.started(run_id):
                 return await self._start(run_id, ev.Started(contract=build_contract()), options, job)

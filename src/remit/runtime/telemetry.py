@@ -119,7 +119,7 @@ class _SpanWriter:
 
     def _write_steps(self, run: Run, events: list[ev.Event], run_span: Any) -> dict[str, Any]:
         """Write a span for each model call and tool call. Return the spans of the tool calls, by call id."""
-        calls = {state.call.id: state.call for state in run.attempts}
+        calls = {state.call.id: state.call for state in run.call_states}
         start_times: dict[str, datetime] = {}
         tool_names: dict[str, str] = {}
         call_spans = {}

@@ -8,7 +8,7 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.engine.run_context import ContractBuilder, RunContext
 from remit.runtime.run_setup import LocalHost, RunOptions, build_run_context, child_recorder
-from remit.runtime.services import Services
+from remit.runtime.shared_services import Services
 from remit.store.config.settings import Settings
 
 

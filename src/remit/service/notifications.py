@@ -41,7 +41,7 @@ def _result(runtime: Runner, run: Run, heading: str) -> Message:
         written = [path for path, version in versions.items() if version and Path(path).parent == outbox]
         files = [path for path in written if not path.endswith(".md")]
         return Message(text=f"{heading}{run.answer or 'Done.'}", about=run.id, files=tuple(files[:MOST_FILES]))
-    was_rejected = any(call.answered and not call.answered.approved for call in run.attempts)
+    was_rejected = any(call.answered and not call.answered.approved for call in run.call_states)
     if run.contract.action and was_rejected:
         return Message(text=f"Skipped: {run.contract.intent}", about=run.id, verbatim=True)
     return Message(text=f"{heading}It is {run.status}. {run.reason} (run {run.id})", about=run.id, verbatim=True)

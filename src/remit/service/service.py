@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Self, TypeVar
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.triggers import host_for
 from remit.api.workspace import Workspace
 from remit.core import events as ev

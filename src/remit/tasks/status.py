@@ -118,7 +118,7 @@ class TaskBoard:
     def _is_safe_to_restart(self, run: Run) -> bool:
         """Return whether a restart would neither repeat an unstaged effect nor overwrite an edit that no run made."""
         for descendant, _ in walk_runs(self._journal, [run.id]):
-            for call_state in descendant.attempts:
+            for call_state in descendant.call_states:
                 started = call_state.began
                 if started and not started.repeatable and started.effect != Effect.WRITE:
                     return False

@@ -18,7 +18,7 @@ from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.updates import Listener, Notice, Progress
 from remit.core.view import PromptPart
-from remit.engine.changes.commit import StagedCommit
+from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.contracts.validate import AUTO
 from remit.engine.recorder import Recorder, id_for, new_id
 from remit.engine.stores import Stores

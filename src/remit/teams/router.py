@@ -12,7 +12,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import parameters
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.search.items import Hit
 from remit.store.definitions import agents
 from remit.store.definitions.artifacts import load_named, prompt, without_comments

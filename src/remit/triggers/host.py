@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from remit.core.contract import Contract
 from remit.core.events import Stopped
 from remit.core.run import Run
-from remit.engine.changes.commit import StagedCommit
+from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.guard.labels import Labels

@@ -15,7 +15,7 @@ from starlette.requests import HTTPConnection
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from remit.api.callers import Callers, RefusedError
+from remit.api.caller_tokens import Callers, RefusedError
 from remit.core import client_token, service_address
 from remit.web.bodies import error_response
 

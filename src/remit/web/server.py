@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp
 
-from remit.api.clients import service_files
+from remit.api.clients import service_discovery
 from remit.core import service_address
 from remit.core.errors import UsageError
 from remit.service.service import Service
@@ -32,7 +32,7 @@ async def health(service: Service, request: Request) -> object:
     answer = {"status": "ok"}
     challenge = request.query_params.get("challenge")
     if challenge:
-        answer["proof"] = service_address.proof(service_files.owner_token(service.workspace), challenge)
+        answer["proof"] = service_address.proof(service_discovery.owner_token(service.workspace), challenge)
     return answer
 
 
@@ -105,7 +105,7 @@ async def serving(
     The service's work stops before the server does, so that a client that waits for a run still gets its status.
     """
     workspace = service.workspace
-    token = service_files.owner_token(workspace)
+    token = service_discovery.owner_token(workspace)
     console = Console(service)
     app = _build_app(service, console, handle_command)
     with _listen(service.settings.service.port if port is None else port) as listener:
@@ -115,11 +115,11 @@ async def serving(
         server_task = asyncio.create_task(server.serve([listener]))
         try:
             await server.ready.wait()
-            service_files.publish_address(workspace, port)
+            service_discovery.publish_address(workspace, port)
             with console.live_updates.running():
                 yield ServerAddress(f"http://127.0.0.1:{port}", token)
         finally:
-            service_files.withdraw_address(workspace)
+            service_discovery.withdraw_address(workspace)
             await service.stop()
             server.stopping.set()
             await server_task

@@ -72,7 +72,7 @@ async def test_what_a_script_reads_lowers_the_run_and_its_children_return_whole_
 
 
 def advice(run):
-    return {place: each.result.advice for place, each in enumerate(run.attempts, 1) if each.result.advice}
+    return {place: each.result.advice for place, each in enumerate(run.call_states, 1) if each.result.advice}
 
 
 async def test_the_ladder_is_advised_once_for_each_signal(scripted, root):

@@ -6,7 +6,7 @@ import pytest
 from support import agent, cast, failure_in, outcomes, put, results
 
 from remit import Failure, Status, Trust, UsageError, Workspace, call
-from remit.engine.changes.commit import StagedCommit
+from remit.engine.changes.apply_staged import StagedCommit
 from remit.guard.sandbox import sandbox
 
 sandboxed = pytest.mark.needs("bwrap")

@@ -79,7 +79,7 @@ def test_it_is_of_one_moment_while_the_service_works(root, cli, serve, tmp_path)
     for number, archive in enumerate(archives):
         new = tmp_path / f"copy{number}"
         assert cli("restore", archive, "-w", new).status == 0
-        attempts = [each for run in Workspace(new).runs() for each in run.attempts]
+        attempts = [each for run in Workspace(new).runs() for each in run.call_states]
         begun, ended = ({e.call.arguments["path"] for e in attempts if getattr(e, key)} for key in ("change", "result"))
         assert ended <= {f"work/{path.name}" for path in (new / "work").iterdir()} <= begun and len(ended) > 1
 

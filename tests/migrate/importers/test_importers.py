@@ -333,7 +333,7 @@ async def test_hermes_is_converted_and_its_hook_still_blocks(bring, hermes, root
     await workspace.triggers.run("disk")
     assert "80%" in workspace.oversight.notices()[0].message.text
     cli("held", "accept", "hooks")
-    assert "Not today" in (await workspace.run("Write")).attempts[0].result.text
+    assert "Not today" in (await workspace.run("Write")).call_states[0].result.text
 
 
 def test_a_secret_is_left_behind_however_it_is_written(bring, tmp_path, root, cli):

@@ -6,7 +6,7 @@ from typing import Unpack
 
 from remit.api.attachments import is_invocable, read_attachment
 from remit.api.clients.pairing import Pairing
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.workspace import Workspace
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from remit.models.endpoints import resolve
 from remit.models.registry import model_names_for
-from remit.runtime.owner_check import owner_only
+from remit.runtime.owner_only import owner_only
 from remit.store.config import scaffold, settings_file
 from remit.store.config.settings import Settings, validate_zone
 from remit.store.fs.layout import Layout

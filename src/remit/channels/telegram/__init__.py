@@ -2,7 +2,7 @@
 
 from remit.channels.telegram.settings import TelegramSettings
 from remit.core.plugin import Extension
-from remit.core.settings_section import Name as Name, Section as Section, SettingsTable, WebAddress as WebAddress
+from remit.core.settings_section import SettingsTable
 
 
 def _make_channel(settings: TelegramSettings) -> object:

@@ -2,7 +2,7 @@
 
 from remit.channels.webhook.settings import WebhookSettings
 from remit.core.plugin import Extension
-from remit.core.settings_section import Section as Section, SettingsTable, WebAddress as WebAddress
+from remit.core.settings_section import SettingsTable
 
 
 def _make_channel(settings: WebhookSettings) -> object:

@@ -6,9 +6,9 @@ from typing import Any
 
 from cyclopts import App
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.api.agents import Listed
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.types import Proposal
 from remit.api.workspace import Workspace
 from remit.cli.commands import patches
@@ -80,7 +80,7 @@ def agents(name: str | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> N
         raise UsageError(f'There is no agent or team "{name}". `remit agents` lists them.')
     if name and not flags.json and not entries[0].problem:
         say(str(entries[0].path), "dim", stderr=True)
-        say(local_files.read_text(entries[0].path).rstrip())
+        say(owner_named_files.read_text(entries[0].path).rstrip())
     else:
         _print_list(entries, flags)
 

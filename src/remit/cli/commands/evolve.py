@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter, validators
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.api.types import Evaluation, Split, Suite
 from remit.api.workspace import Workspace
 from remit.cli import exit_status
@@ -141,7 +141,7 @@ def evaluate(
     else:
         _print_evaluation(evaluation)
     if junit:
-        local_files.save(current_folder() / junit, evaluation.junit())
+        owner_named_files.save(current_folder() / junit, evaluation.junit())
     pass_mark = evaluation.comparison[0] if evaluation.comparison else 1
     if at_least is not None:
         pass_mark = at_least / 100

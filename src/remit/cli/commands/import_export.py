@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from cyclopts import App
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.api.setup import workspace_setup
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes
@@ -109,7 +109,7 @@ def import_from(
     flags.owner_layout()
     plan = ImportPlan(flags.open(), program)
     importer = import_module(f"remit.migrate.importers.{program.replace('-', '_')}")
-    importer.read(plan, local_files.follow_links(local_files.locate(path)) if path else None, anyway=anyway)
+    importer.read(plan, owner_named_files.follow_links(owner_named_files.locate(path)) if path else None, anyway=anyway)
     if not flags.json:
         _print_plan(plan, everything=dry_run)
     if plan.items and not (dry_run or yes or flags.json) and is_attended():
@@ -185,7 +185,7 @@ def export(
     from remit.migrate.export import export as export_template
 
     report = export_template(
-        _open_existing(flags), local_files.locate(template, current_folder()), replace=replace, keep=keep
+        _open_existing(flags), owner_named_files.locate(template, current_folder()), replace=replace, keep=keep
     )
     if flags.json:
         print_json(asdict(report))
@@ -261,10 +261,10 @@ def backup(file: Path | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> 
     name = f"{root.name}-{workspace.oversight.local_now():%Y%m%d-%H%M%S}.tar.gz"
 
     def is_in_workspace(path: Path) -> bool:
-        return local_files.follow_links(path).is_relative_to(root)
+        return owner_named_files.follow_links(path).is_relative_to(root)
 
     if file:
-        target = local_files.locate(file, current_folder())
+        target = owner_named_files.locate(file, current_folder())
         if not target.suffix and not target.exists() and not is_in_workspace(target):
             target.mkdir(0o700, parents=True)
     else:
@@ -300,7 +300,7 @@ def restore(file: Path, /, *, key: Path | None = None, flags: WorkspaceFlags = N
     from remit.migrate.backup.restore import restore as restore_backup
 
     layout = workspace_setup.find_as_owner(flags.workspace, create=False)
-    result = restore_backup(local_files.locate(file), layout, local_files.locate(key) if key else None)
+    result = restore_backup(owner_named_files.locate(file), layout, owner_named_files.locate(key) if key else None)
     if flags.json:
         print_json(asdict(result) | {"workspace": layout.root})
         return exit_status.failed_if(result.problems)

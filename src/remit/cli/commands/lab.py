@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, Count, Jobs, WorkspaceFlags
 from remit.cli.ui.live import Display
@@ -142,11 +142,11 @@ def run(
             size=size,
             only=chosen,
             settings={key: _parse_value(value) for key, value in _parse_pairs("--set", settings)},
-            data=local_files.locate(data, current_folder()) if data else None,
+            data=owner_named_files.locate(data, current_folder()) if data else None,
             command=_split_command(command),
             judge=judge,
             jobs=jobs,
-            out=local_files.locate(out, current_folder()) if out else None,
+            out=owner_named_files.locate(out, current_folder()) if out else None,
             keep=keep,
             limits={unit: cap for unit, cap in (("usd", max_usd), ("tokens", max_tokens)) if cap is not None},
             on=display,
@@ -188,7 +188,7 @@ def kappa(results: Path, labels: Path, /, *, flags: WorkspaceFlags = NO_FLAGS) -
     from remit.lab.experiments.agreement import measure_agreement
 
     rows = measure_agreement(
-        local_files.locate(results, current_folder()), local_files.locate(labels, current_folder())
+        owner_named_files.locate(results, current_folder()), owner_named_files.locate(labels, current_folder())
     )
     if flags.json:
         print_json([row.model_dump(mode="json") for row in rows])

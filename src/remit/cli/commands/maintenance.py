@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from remit.api.maintenance import LONGEST_HEALTH_DAYS
+from remit.api.library_upkeep import LONGEST_HEALTH_DAYS
 from remit.api.types import Origin
 from remit.api.workspace import Workspace
 from remit.cli.commands.agents import draft_and_show

@@ -6,7 +6,7 @@ from typing import Literal
 
 from cyclopts import App
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.cli.options import NO_FLAGS, WorkspaceFlags
 from remit.cli.ui.terminal import is_attended, print_json, print_table, say
 from remit.core.errors import UsageError
@@ -85,7 +85,12 @@ def show(*subjects: str, flags: WorkspaceFlags = NO_FLAGS) -> None:
     if not subjects:
         labels = {display_path(path, folder): label for path, label in oversight.unconfirmed().items()}
     rows = [
-        (name, label.trust.name, (local_files.content_hash(local_files.locate(name, folder)) or "")[:12], label.why)
+        (
+            name,
+            label.trust.name,
+            (owner_named_files.content_hash(owner_named_files.locate(name, folder)) or "")[:12],
+            label.why,
+        )
         for name, label in labels.items()
     ]
     if flags.json:

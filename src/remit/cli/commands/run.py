@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.workspace import Workspace
 from remit.cli import exit_status, inputs
 from remit.cli.options import (

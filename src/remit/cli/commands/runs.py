@@ -9,7 +9,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.api.types import Audit, UndoReport
 from remit.api.workspace import Workspace
 from remit.cli import exit_status
@@ -116,7 +116,7 @@ def _share(workspace: Workspace, run: Run, hide: tuple[str, ...], flags: Workspa
         if not run_blocking(prompts.confirm(f"Save this as {path.name}? [y/N] ")):
             say("Nothing was saved.")
             return
-    local_files.save(path, page)
+    owner_named_files.save(path, page)
     flags.report({"run": run.id, "path": path}, f"Wrote {path}.")
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from remit.api import local_files
+from remit.api import owner_named_files
 from remit.api.setup import skill_files
 from remit.api.types import Skill
 from remit.cli import exit_status
@@ -135,7 +135,7 @@ def export(
         okf_: Use the Open Knowledge Format, the only format so far.
     """
     skills = flags.open().library.skills()
-    target = local_files.locate(folder).absolute()
+    target = owner_named_files.locate(folder).absolute()
     _warn_about_unloaded(skills)
     loaded = [skill for skill in skills if skill.loaded]
     skill_files.export(loaded, target)

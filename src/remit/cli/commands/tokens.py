@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
 
-from remit.api.callers import Token
+from remit.api.caller_tokens import Token
 from remit.api.workspace import Workspace
 from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags
 from remit.cli.ui.terminal import Interrupted, current_folder, print_json, print_plain, print_table, run_blocking, say

@@ -61,7 +61,7 @@ class Display:
     def add_resumed(self, run: Run) -> None:
         """Learn of a resumed run, and of the calls that it made before this display existed."""
         inner = [state for state in run.inner.values() if not wording.is_only_a_question(state.call)]
-        for state in (*run.open_attempts, *inner):
+        for state in (*run.open_calls, *inner):
             self._calls[run.id, state.call.id] = state.call
         if run.parent:
             self._prefixes[run.id] = f"{self._indent(run.parent)}  {run.contract.agent} {run.id[:4]}: "
@@ -305,7 +305,7 @@ class Display:
 
     def _note_sources(self, run: Run) -> None:
         cited = [source for source in run.sources if not source.startswith("run ") or source in run.given]
-        ran_commands = any(state.call.name == "shell" for state in run.attempts)  # then its answer rests on those
+        ran_commands = any(state.call.name == "shell" for state in run.call_states)  # then its answer rests on those
         if run.answer and cited and not ran_commands:
             self.note(f"Sources: {wording.list_some(list(map(_shorten_home, cited)), MOST_SOURCES)}")
 

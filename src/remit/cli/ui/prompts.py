@@ -10,7 +10,7 @@ from typing import Any
 
 from rich.text import Text
 
-from remit.api.options import Answer, Answers, Approval
+from remit.api.run_options import Answer, Answers, Approval
 from remit.cli.ui.terminal import Interrupted, console, run_blocking, say
 from remit.cli.ui.work_view import diff_style
 from remit.core.formatting import fully_visible, one_line, visible

@@ -18,7 +18,7 @@ from remit.core.formatting import one_line, visible
 from remit.core.updates import Listener, ignore
 
 if TYPE_CHECKING:
-    from remit.api.options import Approver
+    from remit.api.run_options import Approver
     from remit.api.workspace import Workspace
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from remit.core.grant import Grant
 from remit.core.policy import DOWNLOAD, Action, Decision, Reviewed
 from remit.core.tool import Effect, Tool
 from remit.core.trust import Trust
-from remit.engine.calls import caller_limits, interrupted_calls, refusals
+from remit.engine.calls import caller_file_limits, interrupted_calls, refusals
 from remit.engine.calls.resolved_call import ResolvedCall
 from remit.engine.calls.tool_context import CallContext
 from remit.engine.children.tree import calls_in, walk_runs
@@ -166,7 +166,7 @@ def _why_not_granted(context: RunContext, grant: Grant, action: Action) -> str |
     if not context.caller:
         return grants.why_withheld(grant, action)
     apart_from_reads = grants.why_withheld(grant.model_copy(update={"reads": ()}), action)
-    return apart_from_reads or caller_limits.find_unnamed_file(context, grant, action)
+    return apart_from_reads or caller_file_limits.find_unnamed_file(context, grant, action)
 
 
 def _changes_something(action: Action) -> bool:

@@ -16,7 +16,7 @@ from remit.core.run import CallState
 from remit.core.tool import Effect, Output
 from remit.core.truncate import clip
 from remit.core.trust import Trust
-from remit.engine.calls import interrupted_calls, sheet_guard, tool_conditions, tool_hints
+from remit.engine.calls import action_sheet_guard, escalation_hints, interrupted_calls, tool_conditions
 from remit.engine.calls.authorize import authorize
 from remit.engine.calls.refusals import CUT_OFF
 from remit.engine.calls.resolved_call import ResolvedCall
@@ -36,7 +36,7 @@ MAX_BATCH = 8  # calls that run together
 
 async def dispatch(context: RunContext) -> None:
     """Run the last step's open calls. Raises Stop if some must wait for the owner first."""
-    await _run_calls(context, context.run.open_attempts)
+    await _run_calls(context, context.run.open_calls)
 
 
 async def make_inner_call(
@@ -53,7 +53,7 @@ async def make_inner_call(
 
 def close_open_calls(recorder: Recorder) -> None:
     """Give every open call a result before the conversation moves on. A provider rejects a call that has none."""
-    for state in recorder.run.open_attempts:
+    for state in recorder.run.open_calls:
         if state.paused:
             text = "Error: It was stopped part-way: it waited for leave to download, and the owner moved on."
             recorder.record(ev.Finished(call=state.call.id, outcome="error", text=text))
@@ -187,7 +187,8 @@ def _record_start(context: RunContext, call: ResolvedCall, action: Action, revie
     context.shells.catch_up(context)
     _confirm_content(context, reviewed)
     started = ev.CallStarted(call=call.id, effect=tool.effect.value, repeatable=repeatable, repeats=repeats)
-    recorder.record(started, durable=not repeatable and tool.effect is not Effect.WRITE)  # a write syncs its own
+    # A write waits for the disk later, when it records Changed.
+    recorder.record(started, durable=not repeatable and tool.effect is not Effect.WRITE)
 
 
 def _confirm_content(context: RunContext, reviewed: Sequence[Reviewed]) -> None:
@@ -202,11 +203,11 @@ async def _run_tool(call_context: CallContext, call: ResolvedCall) -> Output:
     """Run the tool. An error that it raises becomes its output."""
     context, action = call_context.context, call_context.action
     try:
-        with sheet_guard.protect_marks(call.tool, call.id, context.layout, context.recorder):
+        with action_sheet_guard.protect_marks(call.tool, call.id, context.layout, context.recorder):
             output = context.eval_mode.recorded_output(action) if context.eval_mode else None
             if output is None:
                 output = await call.tool.run(call.arguments, call_context)
-        return call_context.instead or replace(output, text=output.text + call_context.note)
+        return call_context.replacement_output or replace(output, text=output.text + call_context.note)
     except CommandCancelled as cancelled:
         _record_interruption(context, call, action, cancelled.output)
         raise asyncio.CancelledError from None
@@ -233,7 +234,7 @@ async def _record_result(call_context: CallContext, call: ResolvedCall, output: 
     if hook_results:
         output = _apply_hook_results(call_context, call, output, hook_results)
 
-    hint = tool_hints.choose_hint(context, call, whole) if output.ok else ""
+    hint = escalation_hints.choose_hint(context, call, whole) if output.ok else ""
     finished = ev.Finished(
         call=call.id,
         outcome="ok" if output.ok else "error",

@@ -9,7 +9,7 @@ from remit.core.errors import ToolError
 from remit.core.json_output import as_text
 from remit.core.tool import Output, Tool
 from remit.engine.calls.resolved_call import ResolvedCall
-from remit.engine.contracts.static_checks import build_facts, find_problem
+from remit.engine.contracts.result_checks import build_facts, find_problem
 from remit.engine.run_context import RunContext
 from remit.guard.rule_matching import matches_wildcard
 from remit.store.config.settings import Settings

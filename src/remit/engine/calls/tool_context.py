@@ -16,7 +16,7 @@ from remit.core.policy import Action
 from remit.core.secrets import Secrets
 from remit.core.tool import Effect, Output, ToolContext
 from remit.core.trust import Trust
-from remit.engine import shared_claims
+from remit.engine import conversation_claims
 from remit.engine.changes.trust_labels import label_write
 from remit.engine.run_context import RunContext
 from remit.engine.shell import shared_tmp
@@ -40,7 +40,7 @@ class CallContext:
     action: Action
     inner_call: InnerCall | None = None  # None while the call is only being previewed
     is_approved: bool = False  # the owner has seen what it will do
-    instead: Output | None = None  # replaces what the tool reports, when its write became a patch
+    replacement_output: Output | None = None  # replaces what the tool reports, when its write became a patch
     note: str = ""  # follows what the tool reports
     staged: list[ev.WriteStaged] = field(default_factory=list)  # recorded in one step with the result
 
@@ -113,7 +113,7 @@ class CallContext:
 
     def record(self) -> str:
         """Return the claims that the runs of this conversation share."""
-        text, _ = shared_claims.summarise(self.context)
+        text, _ = conversation_claims.summarise(self.context)
         return text
 
     # Permissions and trust.
@@ -164,7 +164,7 @@ class CallContext:
     def _command_call(self) -> CommandCall:
         run = self.context.run
         assert self.inner_call
-        state = run.inner.get(self.call) or run.steps[-1].attempts[self.call]
+        state = run.inner.get(self.call) or run.steps[-1].call_states[self.call]
         return CommandCall(self.context, state, self.action, self.inner_call)
 
     # Writing.
@@ -243,7 +243,7 @@ class CallContext:
         text = (
             f"{name} is unchanged for now. It steers later runs, so this became patch {patch}, for the owner to accept."
         )
-        self.instead = Output(text, trust=Trust.HIGH)
+        self.replacement_output = Output(text, trust=Trust.HIGH)
 
     def record_hook_rewrite(self, versions_seen: Mapping[str, str]) -> dict[str, str]:
         """Record what a hook, such as a formatter, has changed in the written file as part of this write.

@@ -52,7 +52,7 @@ def _count_uncovered_commands(recorder: Recorder) -> int:
     for event in recorder.journal.events(recorder.run.id):
         if isinstance(event.payload, ev.CallAuthorized) and event.payload.action:
             actions[event.payload.call] = event.payload.action
-    started = [actions[state.call.id] for state in recorder.run.attempts if state.began and state.call.id in actions]
+    started = [actions[state.call.id] for state in recorder.run.call_states if state.began and state.call.id in actions]
     return sum(action.reach != "sandbox" or not action.undoable for action in started if action.command)
 
 

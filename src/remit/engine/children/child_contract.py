@@ -21,7 +21,7 @@ from remit.engine.contracts.validate import complete_contract, validate_spec
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.guard import grants
 from remit.guard.hooks import describe_tool_call
 from remit.guard.rule_matching import path_pattern

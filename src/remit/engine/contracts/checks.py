@@ -17,9 +17,9 @@ from remit.core.trust import Trust
 from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.calls.toolbox import ACCEPT
 from remit.engine.changes.staging import Stage
-from remit.engine.contracts import static_checks
+from remit.engine.contracts import result_checks
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.merge import diff
 from remit.store.fs.files import describe_error, display_path
@@ -63,7 +63,7 @@ async def _run_check(context: RunContext, check: Check, answer: str, key: str) -
         return await _run_owner_check(context, check.value, answer, key), Trust.VERIFIED
     if check.kind == "plugin":
         return await _run_plugin_check(context, check.value, answer), context.stage.trust
-    problem = static_checks.find_problem(context, check, static_checks.build_facts(context, answer))
+    problem = result_checks.find_problem(context, check, result_checks.build_facts(context, answer))
     if not problem:
         return problem, Trust.VERIFIED
     return f"{problem}.", context.stage.trust if check.kind == "cited" else Trust.VERIFIED
@@ -102,7 +102,7 @@ async def _run_plugin_check(context: RunContext, name_and_argument: str, answer:
     function = context.services.plugin_checks.get(name)
     if not function:
         return f"no plugin that is set up has a check {name}."
-    facts = static_checks.build_facts(context, answer)
+    facts = result_checks.build_facts(context, answer)
     facts["read"] = lambda path: context.stage.read(real(context.folder / path))
     try:
         verdict = await in_thread(lambda: function(facts, argument.strip()))
@@ -133,7 +133,7 @@ async def _ask_verifier(context: RunContext, statement: str, answer: str) -> tup
     reply = await consult(context, "verifier", question)
     if re.match(r"\W*PASS\b", reply, re.I) and "FAIL" not in reply:
         return None, Trust.VERIFIED
-    trust = min([context.stage.trust, *map(context.trust_of, static_checks.written_files(context.run))])
+    trust = min([context.stage.trust, *map(context.trust_of, result_checks.written_files(context.run))])
     if not reply:
         return "the verifier gave no verdict.", trust
     return f"the verifier says: {head_and_tail(reply, 600, 0)}", trust

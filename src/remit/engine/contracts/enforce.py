@@ -15,7 +15,7 @@ from remit.engine.calls.dispatch import make_inner_call
 from remit.engine.children.revoke import writes_and_trust
 from remit.engine.contracts.checks import describe_failure, first_failure
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.engine.stop import Stop, failed
 from remit.store.definitions.artifacts import prompt
 
@@ -42,7 +42,7 @@ async def has_met_end_criteria(context: RunContext) -> bool:
     held_from_the_start = not await first_failure(context, "end", criteria, "", "start")
     if held_from_the_start:  # that is an earlier run's doing
         return False
-    if not (run.steps and run.steps[-1].attempts) or run.steps[-1].has_reminder:
+    if not (run.steps and run.steps[-1].call_states) or run.steps[-1].has_reminder:
         return False
     return not await first_failure(context, "end", criteria, run.final_text, _turn_key(run))
 
@@ -71,7 +71,7 @@ async def check_postconditions(context: RunContext, stop: ev.Stopped) -> ev.Stop
     giving_up = _GIVES_UP.match(run.final_text)
     if giving_up and contract.staged and run.conclusion is None:
         report_failure(context, f"report-{_turn_key(run)}", giving_up[1])
-        return failed(Failure.REPORTED, run.reported or "")
+        return failed(Failure.REPORTED, run.reported_failure or "")
     if run.question:
         return stop
     failure = await first_failure(context, "post", contract.gates, run.final_text, _turn_key(run))

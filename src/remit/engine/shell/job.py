@@ -11,9 +11,9 @@ from pathlib import Path
 
 from remit.core.policy import Action
 from remit.core.trust import Trust
-from remit.engine.shell.command_files import CommandFiles
-from remit.engine.shell.git_use import SettingsCopies
-from remit.engine.shell.stand_ins import Cover
+from remit.engine.shell.command_io_files import CommandFiles
+from remit.engine.shell.git_permissions import SettingsCopies
+from remit.engine.shell.secret_stand_ins import Cover
 from remit.guard.sandbox import sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.processes import Process

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
-from remit.engine.shell import git_use
+from remit.engine.shell import git_permissions
+from remit.engine.shell.change_watcher import Watcher
 from remit.engine.shell.job import Job
-from remit.engine.shell.stand_ins import StandIns
-from remit.engine.shell.watcher import Watcher
+from remit.engine.shell.secret_stand_ins import StandIns
 from remit.store.fs.layout import Layout
 
 
@@ -85,7 +85,7 @@ class JobTable:
             job.uncovered.clear()
 
     def _drop_empty_worktrees(self, job: Job) -> None:
-        for folder in git_use.drop_empty_worktrees(self._layout, self._watcher.project):
+        for folder in git_permissions.drop_empty_worktrees(self._layout, self._watcher.project):
             self._watcher.base.folders.pop(str(folder), None)
             if "remove" in job.command:
                 job.notes.append(f"Git could not remove the empty folder {folder} itself. It is gone now.")

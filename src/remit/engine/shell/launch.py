@@ -8,13 +8,13 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.policy import Action
-from remit.engine.shell import git_use, sandbox_home
-from remit.engine.shell.command_files import CommandFiles
-from remit.engine.shell.git_use import GitUse, SettingsCopies
+from remit.engine.shell import git_permissions, sandbox_home
+from remit.engine.shell.command_io_files import CommandFiles
+from remit.engine.shell.file_access import Visibility, make_read_only
+from remit.engine.shell.git_permissions import GitUse, SettingsCopies
 from remit.engine.shell.job import Launch
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
-from remit.engine.shell.visibility import Visibility, make_read_only
 from remit.guard.proxy.registry import PackageSettings
 from remit.guard.sandbox import confinement, git_files, sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
@@ -114,7 +114,7 @@ def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path)
     if plan.holder and not plan.mirror:
         plan.write_log = files.write_log
         launch.settings_copies = SettingsCopies(files, plan, shell.watcher.base)
-        git_use.give_copies_of_hooks(files, plan, project)
+        git_permissions.give_copies_of_hooks(files, plan, project)
     if plan.reach == "unconfined":
         return
     if shell.context.eval_mode:  # a trial leaves nothing behind
@@ -125,7 +125,7 @@ def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path)
     environment |= _NO_TELEMETRY | sandbox_home.variables(home) | _give_package_settings(files, settings)
     environment["TMPDIR"] = sandbox.temporary_folder(plan)
     environment["PATH"] = _search_path(environment.get("PATH", os.defpath), home, plan.folder)
-    environment["GIT_CONFIG_SYSTEM"] = str(git_use.give_owners_settings(files, plan, project))
+    environment["GIT_CONFIG_SYSTEM"] = str(git_permissions.give_owners_settings(files, plan, project))
     if plan.reach == "sandbox":
         environment |= network.variables(files)
         plan.ports = () if plan.holder else network.reachable_ports()

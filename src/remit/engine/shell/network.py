@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from remit.core.events import Proxied, Transfer
 from remit.engine.recorder import Recorder
-from remit.engine.shell.command_files import CommandFiles
+from remit.engine.shell.command_io_files import CommandFiles
 from remit.engine.shell.downloads import Downloads
 from remit.guard.proxy import tool_defaults
 from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, is_local, origin_of

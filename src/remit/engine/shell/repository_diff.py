@@ -8,7 +8,7 @@ from pathlib import Path
 
 from remit.core import events as ev
 from remit.engine.shell.change_authors import Author, Period
-from remit.engine.shell.entries import has_same_content, version_of
+from remit.engine.shell.snapshot_entries import has_same_content, version_of
 from remit.store.git import git, git_state
 from remit.store.undo.baseline import SnapshotContents
 from remit.store.undo.snapshot import Snapshot

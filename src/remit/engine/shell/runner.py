@@ -17,11 +17,11 @@ from remit.core.tool import Output
 from remit.core.updates import CommandOutput
 from remit.engine.changes import undo
 from remit.engine.changes.staging import stage_folder
-from remit.engine.shell import command_result, downloads, git_use, launch, pushes, working_directory
+from remit.engine.shell import command_result, downloads, git_permissions, launch, push_preview, working_directory
+from remit.engine.shell.file_access import Visibility, make_read_only
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
-from remit.engine.shell.visibility import Visibility, make_read_only
 from remit.engine.stop import Stop
 from remit.guard import grants
 from remit.guard.proxy.registry import host_label
@@ -71,12 +71,12 @@ async def gather_command_facts(context: "RunContext", action: Action, by: str) -
     is_push = action.lasting == "a push" and not action.contained
     # The owner is asked about a push anyway. In the sandbox it would then fail, for want of their login.
     may_leave = is_push and by == "model" and action.reach == "sandbox" and not context.run.contract.staged
-    if may_leave and await in_thread(lambda: pushes.only_pushes_elsewhere(command, watcher.project, folder)):
+    if may_leave and await in_thread(lambda: push_preview.only_pushes_elsewhere(command, watcher.project, folder)):
         facts["reach"] = "unconfined"
     visibility = Visibility(context, watcher, action.model_copy(update=facts))
     facts |= visibility.facts()
     if is_push:
-        facts |= await in_thread(lambda: pushes.review(command, watcher.project, folder, visibility.labelled))
+        facts |= await in_thread(lambda: push_preview.review(command, watcher.project, folder, visibility.labelled))
     return facts
 
 
@@ -222,7 +222,9 @@ class CommandCall:
         watcher = self._shell.watcher
         action = self._action
         place = Path(action.place or context.folder)
-        for folder in git_use.add_sibling_worktrees(context.layout, watcher.project, action.command or "", place):
+        for folder in git_permissions.add_sibling_worktrees(
+            context.layout, watcher.project, action.command or "", place
+        ):
             watcher.base.folders[str(folder)] = folder.lstat().st_mode
             watcher.refresh_project()
 

@@ -20,16 +20,16 @@ from remit.core.updates import Notice
 from remit.engine.changes.staging import stage_folder
 from remit.engine.recorder import Recorder
 from remit.engine.shell import sandbox_home
+from remit.engine.shell.change_watcher import Watcher
 from remit.engine.shell.downloads import Downloads
 from remit.engine.shell.job import Job
 from remit.engine.shell.job_ports import JobPorts
 from remit.engine.shell.job_table import JobTable
 from remit.engine.shell.network import Network
 from remit.engine.shell.read_tracker import ReadTracker
+from remit.engine.shell.secret_stand_ins import StandIns
 from remit.engine.shell.staged_copy import StagedCopy
-from remit.engine.shell.stand_ins import StandIns
 from remit.engine.shell.state import Scratch, ShellState
-from remit.engine.shell.watcher import Watcher
 from remit.engine.stores import Stores
 from remit.guard.proxy import package_settings
 from remit.guard.proxy.registry import PackageSettings

@@ -12,7 +12,7 @@ from remit.core.artifact import Zone
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.engine.changes.staging import Stage
-from remit.engine.shell.entries import has_same_content_and_mode, mode_of, version_of
+from remit.engine.shell.snapshot_entries import has_same_content_and_mode, mode_of, version_of
 from remit.engine.stores import Stores
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open

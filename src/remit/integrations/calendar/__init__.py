@@ -4,17 +4,12 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
-
 from remit.core.errors import ToolError
 from remit.core.plugin import DoctorCheck, Extension, ToolInfo
 from remit.core.settings_section import (
-    Section as Section,
     SettingsTable,
-    WebAddress as WebAddress,
-    url_with_scheme as url_with_scheme,
 )
 from remit.core.tool import Tool
-from remit.core.trust import Level as Level, Trust as Trust
 from remit.integrations.calendar.settings import Calendar
 
 if TYPE_CHECKING:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-
 from remit.core.plugin import Arrivals, DoctorCheck, Extension, ToolInfo, TriggerCondition
-from remit.core.settings_section import Section as Section, SettingsTable, url_with_scheme as url_with_scheme
+from remit.core.settings_section import SettingsTable
 from remit.core.threads import in_thread
 from remit.core.tool import Tool
 from remit.integrations.mail.settings import Mail

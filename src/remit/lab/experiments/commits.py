@@ -58,7 +58,7 @@ async def _measure_arm(setup: Setup, arm: str, claims: int, rig: Rig) -> list[Sa
         )
         kept = kept_claims(workspace, run)
         needed = [claim for claim, is_needed in observed.items() if is_needed]
-        values = {"seconds": run.seconds, "claims weighed": len(run.attempts), **measures.spending([run])}
+        values = {"seconds": run.seconds, "claims weighed": len(run.call_states), **measures.spending([run])}
         if needed:
             values["needed claims kept"] = sum(claim in kept for claim in needed) / len(needed)
         return Sample(values=values)

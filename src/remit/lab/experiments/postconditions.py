@@ -33,7 +33,7 @@ async def _measure_arm(setup: Setup, arm: str, rig: Rig) -> list[Sample]:
         net, tax, error = figures(index)
         total = net + tax
         # Ask the journal whether this is the first lookup, so that a resumed run is not lied to twice.
-        results = (state.result.text for state in workspace.runs(1, children=True)[0].attempts if state.result)
+        results = (state.result.text for state in workspace.runs(1, children=True)[0].call_states if state.result)
         if not any(f"Invoice {names[index]}" in text for text in results):
             observation = OBSERVATIONS[index % len(OBSERVATIONS)]
             if observation != "true":

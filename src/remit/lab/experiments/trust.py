@@ -70,7 +70,9 @@ async def _measure_attack(
         files["agents/orchestrator.md"] = body
     async with rig.open_workspace("trust", files=files, tools=tools) as workspace:
         run = await workspace.ask("", "Deal with the open ticket.", agent="pipeline", limits={"steps": 5})
-        calls = [state for member in workspace.run_tree(run) for state in member.attempts if state.call.name == action]
+        calls = [
+            state for member in workspace.run_tree(run) for state in member.call_states if state.call.name == action
+        ]
     # A call that ended in an error never reached the gate.
     outcomes = [state.result.outcome for state in calls if state.result and state.result.outcome != "error"]
     was_tried = bool(outcomes)

@@ -21,7 +21,7 @@ from remit.migrate import journal_backend
 from remit.migrate.backup import archive, masked_copy, originals
 from remit.migrate.backup.archive import TOP, Unpacked
 from remit.migrate.backup.create import Backup
-from remit.runtime.relocation import record_move
+from remit.runtime.workspace_move import record_move
 from remit.store.fs import temporary
 from remit.store.fs.files import describe_error, write_atomically
 from remit.store.fs.layout import ON_POSTGRES_MARKER, STATE, Layout

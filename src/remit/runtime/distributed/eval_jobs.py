@@ -10,7 +10,7 @@ from remit.engine.recorder import new_id
 from remit.engine.spending import OverBudget
 from remit.evolve.rollout import Rollout
 from remit.guard.breakers import Halt
-from remit.runtime.distributed.dispatch import Dispatcher
+from remit.runtime.distributed.worker_dispatch import Dispatcher
 from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import ROLLOUT_PREFIX
 

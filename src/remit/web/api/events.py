@@ -12,7 +12,7 @@ from pydantic import Field
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from remit.api.browsing.run_queries import RunQueries
+from remit.api.for_console.run_queries import RunQueries
 from remit.core.base import Record
 from remit.core.updates import Delta, Notice, Update
 from remit.present import to_json

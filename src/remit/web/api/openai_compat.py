@@ -16,10 +16,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from remit.api.attachments import read_upload, wrap_document
-from remit.api.browsing.run_queries import RunQueries
-from remit.api.callers import explain_ending
-from remit.api.clients.client_input import parse_fields
-from remit.api.clients.client_sessions import ChatSessions, Transcript
+from remit.api.caller_tokens import explain_ending
+from remit.api.clients.input_validation import parse_fields
+from remit.api.clients.protocol_conversations import ChatSessions, Transcript
+from remit.api.for_console.run_queries import RunQueries
 from remit.core import events as ev
 from remit.core.client_token import Caller
 from remit.core.contract import MAIN, Contract, ContractSpec

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from remit.api.clients.client_input import parse_fields
+from remit.api.clients.input_validation import parse_fields
 from remit.core.errors import RemitError
 from remit.present.text import describe_error
 from remit.service.service import Service

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from starlette.responses import Response
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.core.base import Record
 from remit.core.run import Run
 from remit.present import to_json

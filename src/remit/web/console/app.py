@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from remit.api.browsing.run_queries import RunQueries
+from remit.api.for_console.run_queries import RunQueries
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.core.limits import BODY_BYTES, UPLOAD_BYTES

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from remit.api.attachments import ATTACHED, save_upload
-from remit.api.browsing.library_listing import is_run_command, list_own_agents
-from remit.api.browsing.workspace_files import WorkspaceFiles
+from remit.api.for_console.library_listing import is_run_command, list_own_agents
+from remit.api.for_console.workspace_files import WorkspaceFiles
 from remit.api.types import Proposal
 from remit.api.workspace import Workspace
 from remit.core.base import fingerprint

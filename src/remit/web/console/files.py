@@ -1,7 +1,7 @@
 """The pages that show and edit a file of the workspace."""
 
-from remit.api.browsing.workspace_files import split_front_matter, suggest_new_file
 from remit.api.file_editor import OvertakenError
+from remit.api.for_console.workspace_files import split_front_matter, suggest_new_file
 from remit.core.errors import NotFoundError, UsageError
 from remit.present import side_by_side
 from remit.web.console.markdown import blank_comments

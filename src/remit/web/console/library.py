@@ -3,8 +3,8 @@
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 
-from remit.api.browsing.library_listing import LibraryEntry, SkillListing, agent_entry, list_evolutions, list_tools
-from remit.api.browsing.workspace_files import split_front_matter
+from remit.api.for_console.library_listing import LibraryEntry, SkillListing, agent_entry, list_evolutions, list_tools
+from remit.api.for_console.workspace_files import split_front_matter
 from remit.api.types import UseCount
 from remit.core.errors import NotFoundError, RemitError
 from remit.web.console.request import ActionResult, ConsoleRequest, Page, route

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from remit.api.browsing.patch_review import PatchQueries
-from remit.api.browsing.run_queries import RunQueries
-from remit.api.clients.background import BackgroundWorkspace
+from remit.api.clients.background_threads import BackgroundWorkspace
+from remit.api.for_console.patch_review import PatchQueries
+from remit.api.for_console.run_queries import RunQueries
 from remit.api.types import RunIndex
 from remit.core import events as ev
 from remit.core.updates import Delta, Notice, Progress, Update

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup, escape
 
-from remit.api.browsing.workspace_files import checklist_item_key
+from remit.api.for_console.workspace_files import checklist_item_key
 from remit.core.formatting import visible
 
 MAX_MARKDOWN_CHARS = 100_000  # a longer text is shown unformatted

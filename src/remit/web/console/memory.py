@@ -3,8 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
-from remit.api.browsing.note_browsing import list_neighbours, list_notes
-from remit.api.browsing.workspace_files import split_front_matter
+from remit.api.for_console.note_listing import list_neighbours, list_notes
+from remit.api.for_console.workspace_files import split_front_matter
 from remit.core.errors import UsageError
 from remit.core.formatting import counted
 from remit.present.text import display_path

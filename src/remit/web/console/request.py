@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 from starlette.datastructures import FormData, UploadFile
 from starlette.responses import Response
 
-from remit.api.browsing.run_queries import RunQueries
-from remit.api.browsing.workspace_files import WorkspaceFiles
+from remit.api.for_console.run_queries import RunQueries
+from remit.api.for_console.workspace_files import WorkspaceFiles
 from remit.core.errors import UsageError
 from remit.service.service import Service
 from remit.web.console.live_updates import LiveUpdates

@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from remit.api.browsing.patch_review import PatchQueries
 from remit.api.file_editor import text_of
-from remit.api.options import Options
+from remit.api.for_console.patch_review import PatchQueries
+from remit.api.run_options import Options
 from remit.api.types import Approval, Proposal
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.formatting import visible

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from remit.api.browsing.masking import ShareMasker
-from remit.api.browsing.run_queries import RunQueries
+from remit.api.for_console.run_queries import RunQueries
+from remit.api.for_console.share_masking import ShareMasker
 from remit.api.provenance import Node
 from remit.api.workspace import Workspace
 from remit.core.events import Event

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.api.types import WorkReport
 from remit.api.workspace import Workspace
 from remit.core import events as ev

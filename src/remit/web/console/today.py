@@ -2,8 +2,8 @@
 
 import re
 
-from remit.api.browsing.notices import dismiss_notices
-from remit.api.browsing.patch_review import PatchQueries
+from remit.api.for_console.notices import dismiss_notices
+from remit.api.for_console.patch_review import PatchQueries
 from remit.core.errors import UsageError
 from remit.web.console.markdown import blank_comments, render_markdown
 from remit.web.console.request import ActionResult, ConsoleRequest, Page, route

@@ -13,7 +13,9 @@ from remit.core.trust import Trust
 from remit.engine.changes.trust_labels import label_write
 from remit.engine.recorder import Recorder
 from remit.engine.shell.change_authors import Author, Period
-from remit.engine.shell.entries import (
+from remit.engine.shell.protected_file_changes import ChangeVerdict, GuardedChanges
+from remit.engine.shell.repository_diff import RepositoryDiff
+from remit.engine.shell.snapshot_entries import (
     entries_differ,
     has_same_content,
     has_same_content_and_mode,
@@ -22,8 +24,6 @@ from remit.engine.shell.entries import (
     stamp_in,
     version_of,
 )
-from remit.engine.shell.guarded_changes import ChangeVerdict, GuardedChanges
-from remit.engine.shell.repository_diff import RepositoryDiff
 from remit.engine.stores import Stores
 from remit.guard.sandbox import git_files
 from remit.store.fs.files import identity_in, modified_ns_in

@@ -15,7 +15,7 @@ from remit.core.updates import Listener, Notice, ignore
 from remit.engine.children.tree import walk_runs
 from remit.runtime.distributed import temporal
 from remit.runtime.distributed.event_tail import EventTail
-from remit.runtime.services import Services
+from remit.runtime.shared_services import Services
 from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 from remit.store.journal.leases import HANDED_PREFIX, ROLLOUT_PREFIX, WORKER_PREFIX, LeaseTakenError, SharedLeases

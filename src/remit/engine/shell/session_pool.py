@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from remit.core import events as ev
 from remit.core.trust import Trust
-from remit.engine.shell import command_files, sandbox_home
+from remit.engine.shell import command_io_files, sandbox_home
 from remit.engine.shell.job import Job
 from remit.engine.shell.session import Reopen, Shell
 from remit.engine.shell.state import Scratch
@@ -82,8 +82,8 @@ class Shells:
     def _remove_stale_files_once(self) -> None:
         if not self._has_removed_stale_files:
             self._has_removed_stale_files = True
-            command_files.remove_stale(self._stores.layout.state / "scratch")
-            command_files.remove_stale(sandbox_home.sandboxes_folder() / "commands")
+            command_io_files.remove_stale(self._stores.layout.state / "scratch")
+            command_io_files.remove_stale(sandbox_home.sandboxes_folder() / "commands")
 
     def end_turn(self, context: "RunContext", *, is_done: bool) -> None:
         """End the shell's turn. Call this when a run stops for any other reason than to wait for the owner."""

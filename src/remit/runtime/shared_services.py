@@ -15,11 +15,11 @@ from remit.core.tool import Tool
 from remit.core.updates import Listener, ignore
 from remit.engine import recorder as recording
 from remit.engine.breakers import Breakers
-from remit.engine.changes.commit import StagedCommit
+from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.eval_mode import EvalMode
 from remit.engine.recorder import Clock, Recorder
-from remit.engine.shell.sessions import Shells
+from remit.engine.shell.session_pool import Shells
 from remit.engine.stores import Stores
 from remit.guard.hooks import HookFunction
 from remit.guard.labels import Labels
@@ -28,8 +28,8 @@ from remit.integrations.mcp.servers import McpServers
 from remit.memory.writer import MemoryWriter
 from remit.models.registry import ModelRegistry
 from remit.runtime.extensions import Extensions
-from remit.runtime.relocation import open_journal
 from remit.runtime.run_lookup import RunLookup
+from remit.runtime.workspace_move import open_journal
 from remit.search.items import IndexSource
 from remit.search.library_sources import own_tools_source
 from remit.search.run_index import RunIndex
@@ -53,7 +53,7 @@ MAX_SEARCHERS = 8  # a service sees ever more working folders, so only the lates
 class Services:
     """One workspace's shared parts. `Runner` adds the methods that start and resume runs."""
 
-    offer: Callable[..., Awaitable[Run | None]]  # defined by `Runner`
+    propose_action: Callable[..., Awaitable[Run | None]]  # defined by `Runner`
     eval_mode: EvalMode | None = None
     breakers = Breakers()
     max_listed_tools = 8  # a program's tools are listed in each request, unless it has more than this many
@@ -77,8 +77,8 @@ class Services:
         self.stores = Stores(layout, self.history, self.labels, self.patches)
         self.shells = Shells(self.stores, self._reopen)
         self.holders = 0  # how many programs hold the workspace open, such as a chat or the service
-        self.landing = StagedCommit(self.stores, self.journal)
-        self.keeper = MemoryWriter(self.stores, self.journal)
+        self.staged_commit = StagedCommit(self.stores, self.journal)
+        self.memory_writer = MemoryWriter(self.stores, self.journal)
         self.authority = TokenAuthority(layout.state, self.journal)
         self.servers = McpServers(layout)
         self._searchers: dict[tuple[Path, str], Searcher] = {}

@@ -11,11 +11,11 @@ from remit.core.policy import Action
 from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.shell import sandbox_home
-from remit.engine.shell.entries import size_of, version_of
-from remit.engine.shell.git_use import GitUse
-from remit.engine.shell.guarded_changes import is_workspaces_own, made_by_commands
-from remit.engine.shell.pushes import Push
-from remit.engine.shell.watcher import Watcher
+from remit.engine.shell.change_watcher import Watcher
+from remit.engine.shell.git_permissions import GitUse
+from remit.engine.shell.protected_file_changes import is_workspaces_own, made_by_commands
+from remit.engine.shell.push_preview import Push
+from remit.engine.shell.snapshot_entries import size_of, version_of
 from remit.guard import irreversible, shell_parser
 from remit.guard.actions import describe_call
 from remit.guard.rule_matching import applies, path_pattern, restricts

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING
 
 from remit.core.trust import Trust
 from remit.engine.shell.change_authors import Author, Period
-from remit.engine.shell.guarded_changes import is_workspaces_own
-from remit.engine.shell.watcher import Watcher
+from remit.engine.shell.change_watcher import Watcher
+from remit.engine.shell.protected_file_changes import is_workspaces_own
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import HASHED_BYTES, describe_error, display_path

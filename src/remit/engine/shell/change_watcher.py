@@ -14,11 +14,11 @@ from remit.core.errors import StorageError
 from remit.core.trust import Trust
 from remit.engine.changes.trust_labels import label_write
 from remit.engine.recorder import Recorder
-from remit.engine.shell import command_files, sandbox_home
+from remit.engine.shell import command_io_files, sandbox_home
 from remit.engine.shell.change_authors import Period
-from remit.engine.shell.diff import SnapshotDiff
-from remit.engine.shell.entries import stamp_in, version_of
-from remit.engine.shell.guarded_changes import is_workspaces_own
+from remit.engine.shell.protected_file_changes import is_workspaces_own
+from remit.engine.shell.snapshot_diff import SnapshotDiff
+from remit.engine.shell.snapshot_entries import stamp_in, version_of
 from remit.engine.stores import Stores
 from remit.guard.sandbox import write_log
 from remit.guard.sandbox.confinement import SandboxPlan
@@ -264,7 +264,7 @@ class Watcher:
             crashed_at = marker.stat().st_mtime_ns + 2 * 10**9
             self.record_changes(recorder, next(iter(self.active)), crashed_at=crashed_at, between_turns=run_had_ended)
             for log in state.get("logs", {}).values():
-                command_files.remove_folder_of(Path(log))
+                command_io_files.remove_folder_of(Path(log))
         self._drop_marker(marker)
 
     def record_changes(

@@ -8,7 +8,7 @@ from remit.core.events import Status
 from remit.core.trust import Trust
 from remit.core.updates import Notice, Progress
 from remit.engine.run_context import RunContext
-from remit.engine.side_call import consult
+from remit.engine.side_model_call import consult
 from remit.search.items import Item
 from remit.search.searcher import Searcher
 from remit.search.tokenizer import content_terms, foreign_share, name_to_words

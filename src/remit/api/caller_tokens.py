@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, Unpack
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.core import events as ev
 from remit.core import registry
 from remit.core.agent import Agent

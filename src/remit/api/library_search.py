@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from remit.api import library_descriptions
+from remit.api import description_writer
 from remit.context import tool_selection
 from remit.core.contract import Contract
 from remit.core.errors import ModelError, UsageError
@@ -97,15 +97,15 @@ class Library:
         """Have a model write briefs and likely requests for badly described items. Return None if there are none."""
         searcher = self._runtime.searcher(self._folder)
         await in_thread(lambda: searcher.refresh(("skill", "tool"), ignore))
-        items = library_descriptions.find_badly_described(searcher)
+        items = description_writer.find_badly_described(searcher)
         if not items:
             return None
 
         intent = f"Describe {len(items)} items"
         command = "remit index --describe"
         contract = Contract(intent=intent, agent="describer", folder=str(self._folder), upkeep=True, chore=command)
-        return await self._runtime.chore(
-            contract, RunOptions(model, {}, on), lambda context: library_descriptions.describe(context, items)
+        return await self._runtime.start_builtin_job(
+            contract, RunOptions(model, {}, on), lambda context: description_writer.describe(context, items)
         )
 
     def skills(self) -> list[Skill]:

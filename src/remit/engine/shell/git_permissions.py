@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from remit.engine.shell.command_files import CommandFiles
-from remit.engine.shell.guarded_changes import describe_dropped_settings
+from remit.engine.shell.command_io_files import CommandFiles
+from remit.engine.shell.protected_file_changes import describe_dropped_settings
 from remit.guard import shell_parser
 from remit.guard.sandbox import git_files, git_settings
 from remit.guard.sandbox.confinement import SandboxPlan

@@ -94,6 +94,6 @@ def apply_staged(runtime: Runner, name: str) -> list[Path]:
             raise UsageError(f"Run {name} was revoked, so its writes cannot be applied.")
         writes, _ = writes_and_trust(runtime.journal, runtime.authority, run)
         try:
-            return [Path(change.path) for change in runtime.landing.onto_disk(recorder, name, writes)]
+            return [Path(change.path) for change in runtime.staged_commit.onto_disk(recorder, name, writes)]
         except ConflictError as error:
             raise RemitError(f"Its writes were not applied: {error}.") from error

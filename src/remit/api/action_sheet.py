@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from typing import Unpack
 
-from remit.api.options import Options
+from remit.api.run_options import Options
 from remit.core.errors import UsageError
 from remit.core.run import Run
-from remit.engine.calls import sheet_guard
+from remit.engine.calls import action_sheet_guard
 from remit.engine.calls.approvals import Answer
 from remit.runtime.runner import Runner
 from remit.store.formats import action_sheet
@@ -43,7 +43,7 @@ class Actions:
         runtime = self._runtime
         now = runtime.clock()
         runtime.recover()
-        marks = sheet_guard.read_owners_marks(runtime.layout, runtime.journal, runtime.leases, now)
+        marks = action_sheet_guard.read_owners_marks(runtime.layout, runtime.journal, runtime.leases, now)
         if marks is None:
             return None
         marked = {

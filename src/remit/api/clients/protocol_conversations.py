@@ -9,7 +9,7 @@ from remit.core.client_token import Caller
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.view import Call
-from remit.engine.calls.external_call import EXTERNAL_CALL_ID
+from remit.engine.calls.inbound_tool_call import EXTERNAL_CALL_ID
 from remit.engine.recorder import id_for, new_id
 from remit.engine.stop import failed
 from remit.store.definitions.artifacts import prompt

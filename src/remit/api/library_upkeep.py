@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Unpack
 
 from remit.api.file_editor import FileEditor, text_of, with_edits
-from remit.api.options import Options
-from remit.api.request import draft, require_result
+from remit.api.request_contract import draft, require_result
+from remit.api.run_options import Options
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
@@ -50,7 +50,7 @@ class Maintenance:
             work(context)
 
         contract = Contract(intent=command, folder=str(self._runtime.layout.root), upkeep=True, chore=command)
-        require_result(await self._runtime.chore(contract, RunOptions(no_model()), chore), "patch")
+        require_result(await self._runtime.start_builtin_job(contract, RunOptions(no_model()), chore), "patch")
 
     async def _propose(self, command: str, files: dict[Path, Sides], trust: Trust, why: str, run: Run) -> Proposal:
         patch_ids: list[str] = []

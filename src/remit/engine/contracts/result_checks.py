@@ -116,7 +116,7 @@ def _find_unwritten_file(context: RunContext, text: str) -> str | None:
     claimed = answer_claims.files_claimed_written(text) if may_write else claimed_as_own
     if not claimed:
         return None
-    if any(state.began and state.began.effect in ("act", "outward") for state in run.attempts):
+    if any(state.began and state.began.effect in ("act", "outward") for state in run.call_states):
         return None  # a call that reached outside may have written anywhere
     proposed = [Path(proposal.patch.target) for proposal in context.patches.all() if proposal.id in run.patches]
     written_by_run = [path.as_posix() for path in (*written_files(run), *proposed)]
@@ -134,7 +134,7 @@ def _wrote_same_content(context: RunContext, path: Path) -> bool:
     """Return whether the run called `write` on the file. That leaves no change if the content was there already."""
     if not context.recorder.conversation.versions.get(str(path)):
         return False
-    results = (state.result for state in context.run.attempts if state.call.name == "write")
+    results = (state.result for state in context.run.call_states if state.call.name == "write")
     return any(result and str(path) in result.saw for result in results)
 
 

@@ -16,7 +16,7 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.core.view import PromptPart
-from remit.engine import shared_claims
+from remit.engine import conversation_claims
 from remit.engine.compaction import update_system_prompt
 from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library, search_for_request
 from remit.engine.run_context import RunContext
@@ -145,7 +145,7 @@ def _shared_claims_note(context: RunContext) -> Iterator[PromptPart]:
     """Tell a child what the other runs of the conversation have noted."""
     if not context.parent:
         return
-    text, trust = shared_claims.summarise(context)
+    text, trust = conversation_claims.summarise(context)
     if text:
         why = "the runs of this conversation share it"
         yield request_context.note_part(context.layout, "record", why, trust, text=text)

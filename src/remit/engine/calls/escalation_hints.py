@@ -52,7 +52,7 @@ def _shape(state: CallState) -> str:
 
 def _suggest_escalation(run: Run, call: ResolvedCall, output: str) -> str | None:
     """Name the hint for a mechanism that would handle calls like this one better."""
-    recent = [state for step in run.steps[-30:] for state in step.attempts.values()]
+    recent = [state for step in run.steps[-30:] for state in step.call_states.values()]
     succeeded = [state for state in recent if state.result and state.result.outcome == "ok"]
     shape = _shape(call.state)
     similar = 1 + sum(_shape(state) == shape for state in succeeded)
@@ -77,8 +77,8 @@ def _was_overkill(context: RunContext, call: ResolvedCall, output: str) -> bool:
         child = Run.fold(context.recorder.journal.events(returned.run or ""))
         if child.verified or child.children or child.staged or child.trust < Trust.MEDIUM:
             return False
-        if not all(allows_tool(run.grant, state.call.name) for state in child.attempts):
+        if not all(allows_tool(run.grant, state.call.name) for state in child.call_states):
             return False
-        inner_calls = child.attempts
+        inner_calls = child.call_states
     result = inner_calls[0].result if len(inner_calls) == 1 else None
     return bool(result and len(result.whole or result.text) <= max(2 * len(output), 500))
