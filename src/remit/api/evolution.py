@@ -180,7 +180,7 @@ class Evolution:
 
         paying = self._paying_options(run_options, no_model() if by_examples else proposer or run_options.model)
         contract = self._contract(f"Evolve {subject.key}", f"remit evolve {subject.name}")
-        run = await runtime.once(run_id, lambda: contract, paying, work)
+        run = await runtime.start_or_resume(run_id, lambda: contract, paying, work)
         if not run:
             raise UsageError(f"Another process is evolving {subject.name}.")
         record = self._record_of(_require_done(run).id)

@@ -26,8 +26,8 @@ class _Runs:
     runtime: Runner
     options: RunOptions
 
-    async def once(self, name: str, draw: Callable[[], Contract]) -> Run | None:
-        return await self.runtime.once(name, draw, self.options)
+    async def start_or_resume(self, name: str, draw: Callable[[], Contract]) -> Run | None:
+        return await self.runtime.start_or_resume(name, draw, self.options)
 
     def get(self, name: str) -> Run | None:
         return self.runtime.records.find(name)

@@ -57,7 +57,7 @@ def host_for(runtime: Runner, run_options: RunOptions) -> TriggerHost:
     async def once(run: str, draw: Callable[[], Contract], chore: BuiltinJob | None, *, with_model: bool) -> Run | None:
         runtime.recover()
         chosen = run_options if with_model else replace(run_options, model=no_model())
-        return await runtime.once(run, draw, chosen, chore)
+        return await runtime.start_or_resume(run, draw, chosen, chore)
 
     host = TriggerHost(
         runtime.layout,

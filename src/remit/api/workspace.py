@@ -18,12 +18,12 @@ from remit.api.attachments import load_invoked_skill, read_attachment, refuse_de
 from remit.api.caller_tokens import Callers
 from remit.api.conversations import Conversations
 from remit.api.evolution import Evolution
-from remit.api.experiments import Experiments
+from remit.api.lab_experiments import Experiments
 from remit.api.library_search import Library
 from remit.api.library_upkeep import Maintenance
 from remit.api.memory import Memory
-from remit.api.oversight import Oversight
 from remit.api.provenance import Link, Node, tree, why
+from remit.api.rules_trust_and_spending import Oversight
 from remit.api.run_options import Options
 from remit.api.tasks import Tasks
 from remit.api.triggers import Triggers

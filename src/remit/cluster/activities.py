@@ -16,12 +16,12 @@ from remit.engine.spending import OverBudget
 from remit.engine.stop import failed
 from remit.evolve.rollout import roll_out
 from remit.models.scripted import no_model
+from remit.runtime.cluster_worker_turn import WorkerTurn, rebuild_run_context
 from remit.runtime.distributed.eval_jobs import EvalJob, EvalJobResult, load_job
 from remit.runtime.distributed.worker_dispatch import Dispatcher
 from remit.runtime.eval_workspace import EvalWorkspace, open_eval_workspace
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
-from remit.runtime.worker_turn import WorkerTurn, rebuild_run_context
 from remit.store.fs.files import describe_error
 from remit.store.journal.leases import HANDED_PREFIX, ROLLOUT_PREFIX
 

@@ -68,7 +68,7 @@ class Action(Record):
     in_doubt: bool = False  # the same call was cut off earlier, and may have taken effect
     conditions: dict[str, bool | None] = {}  # noqa: RUF012 (how each rule's came out; None if it failed)
     withheld: str | None = None  # why the run's token does not cover it
-    hook: Decision | None = None  # a hook's objection
+    hook: Decision | None = None  # an objection from a hook, from a rule on another file, or from the tool
     shown: str | None = None  # what it would do, if its tool says
     confirms: tuple[Reviewed, ...] = ()  # what approving it confirms, because `shown` has all of it
     contained: bool = False  # the container is the sandbox

@@ -22,7 +22,7 @@ from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library,
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.engine.shell.command_result import format_job_line
-from remit.engine.usage_feedback import record_recalled_notes
+from remit.engine.tool_usage_feedback import record_recalled_notes
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, Hit, Kind
 from remit.store.fs.files import display_path
@@ -30,7 +30,7 @@ from remit.store.fs.files import display_path
 _ENDED_JOB = {"running": False, "ending": "ended since the last turn", "urls": ()}
 
 
-async def prepare(context: RunContext) -> None:
+async def record_initial_context(context: RunContext) -> None:
     """Load the model, update the system prompt, and record the context that goes with the request, once."""
     # The search runs while the model's library loads.
     context.window, hits, project_parts = await asyncio.gather(

@@ -14,7 +14,7 @@ from remit.engine.run_context import RunContext, Work
 from remit.engine.run_hooks import run_stop_hooks
 from remit.engine.spending import OverBudget
 from remit.engine.stop import Stop, failed, halted, time_limit
-from remit.engine.usage_feedback import build_checkpoint, record_tool_feedback
+from remit.engine.tool_usage_feedback import build_checkpoint, record_tool_feedback
 from remit.store.fs.files import describe_error
 
 _CANCELLED = ev.Stopped(status=Status.CANCELLED, reason="It was stopped.")

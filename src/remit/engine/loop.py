@@ -10,7 +10,7 @@ from remit.engine.calls.dispatch import dispatch
 from remit.engine.children.revoke import check_revocations
 from remit.engine.compaction import compact
 from remit.engine.contracts import enforce
-from remit.engine.initial_context import prepare
+from remit.engine.initial_context import record_initial_context
 from remit.engine.model_call import call_model
 from remit.engine.run_context import RunContext
 from remit.engine.spending import update_budget_level
@@ -24,7 +24,7 @@ async def agent_loop(context: RunContext) -> ev.Stopped:
     run = context.run
     if run.conclusion is not None:
         return DONE
-    await prepare(context)
+    await record_initial_context(context)
     was_resumed_after_failure = run.reported_failure is not None and run.steps_before_resume == len(run.steps)
     if was_resumed_after_failure:
         _remind(context, "resumed")

@@ -25,10 +25,10 @@ from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.changes.staging import Stage
 from remit.engine.eval_mode import EvalMode
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell.session_pool import Shells
 from remit.engine.stop import Stop, failed
-from remit.engine.stores import Stores
 from remit.guard import actions, gate, grants, served_skills
 from remit.guard.budget import BudgetLevel
 from remit.guard.hooks import Hooks

@@ -21,7 +21,7 @@ SHARED_REPLY = 4096  # tokens that a child may reserve, however many siblings it
 
 
 class OverBudget(Exception):
-    """A model call was not made, because it could pass a cap."""
+    """A model call was not made, because it could exceed a cap."""
 
     def __init__(self, halt: Halt) -> None:
         self.halt = halt
@@ -41,7 +41,7 @@ async def update_budget_level(context: RunContext) -> None:
 
 
 async def paid_reply(context: RunContext, model: Model, view: View, listener: Listener) -> Reply:
-    """Get a reply, with retries and fallbacks. Raises OverBudget rather than make a request that could pass a cap."""
+    """Get a reply, with retries and fallbacks. Raises OverBudget rather than make a request that could exceed a cap."""
     if isinstance(model, Fallback):
         return await model.reply(view, listener, partial(_make_paid_request, context))
     return await _make_paid_request(context, model, view, listener)

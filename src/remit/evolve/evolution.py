@@ -18,8 +18,8 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice, ignore
 from remit.engine.changes.patches import OWNER
+from remit.engine.file_change_stores import Stores
 from remit.engine.run_context import RunContext
-from remit.engine.stores import Stores
 from remit.evolve import blame, cases, proposers, report, splits, subjects
 from remit.evolve.cases import Case, Suite
 from remit.evolve.genetic import GeneticSearch

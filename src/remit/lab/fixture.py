@@ -12,7 +12,7 @@ from typing import Any
 import tomlkit
 from pydantic import TypeAdapter
 
-from remit.api.experiments import Sponsor
+from remit.api.lab_experiments import Sponsor
 from remit.core.base import digest
 from remit.core.errors import ModelError, StorageError, ViewTooLongError
 from remit.core.model import Model, Reply, Usage, is_suggestible

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from remit.api.experiments import Sponsor
+from remit.api.lab_experiments import Sponsor
 from remit.api.workspace import PathLike, Workspace
 from remit.core.base import digest, fingerprint
 from remit.core.errors import UsageError

@@ -13,8 +13,8 @@ from remit.core.checks import as_list
 from remit.core.errors import RemitError, StorageError
 from remit.core.patch import edits_between
 from remit.core.trust import Trust
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
-from remit.engine.stores import Stores
 from remit.store.formats import front_matter, notes
 from remit.store.formats.encoding import decode
 from remit.store.formats.merge import lines_of, rebase_edits

@@ -9,10 +9,10 @@ from remit.core.errors import ToolError
 from remit.core.json_output import as_text, json_in
 from remit.core.run import Run
 from remit.core.trust import Trust
+from remit.engine.file_change_stores import Stores
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
 from remit.engine.spending import OverBudget
-from remit.engine.stores import Stores
 from remit.evolve import cases
 from remit.evolve.candidates import Experience
 from remit.evolve.evolution import Evolution, EvolveOptions

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from remit.engine.stores import Stores
+from remit.engine.file_change_stores import Stores
 from remit.evolve.trial import OpenTrial
 from remit.memory.writer import MemoryWriter
 from remit.routines import briefs, improve, tidy, triage

@@ -23,7 +23,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Delta, Listener, Update, ignore
 from remit.engine.calls.checklist_tool import CHECKLIST
 from remit.engine.calls.inbound_tool_call import run_external_call
-from remit.engine.calls.owner_command import run_owners_command
+from remit.engine.calls.owner_shell_command import run_owners_command
 from remit.engine.calls.toolbox import Toolbox
 from remit.engine.contracts.validate import load_agent, validate_tool_conditions
 from remit.engine.lifecycle import run_until_stopped

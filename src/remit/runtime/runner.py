@@ -57,7 +57,7 @@ class Runner(Services):
         super().__init__(layout, tools, hooks or {})
         self._connection_users = 0
         self.event_loop = EventLoop()
-        self.running_tasks: dict[str, asyncio.Task[Any] | None] = {}  # the runs at the top that this process has
+        self.running_tasks: dict[str, asyncio.Task[Any] | None] = {}  # top-level runs in this process
         self.propose_action = self._propose_action
         self.dispatcher = Dispatcher(self, self.leases) if isinstance(self.leases, SharedLeases) else None
         self.records.clock = lambda: self.clock()
@@ -191,7 +191,7 @@ class Runner(Services):
         self.recover()
         return await self.start(contract, previous, options, job, name=name)
 
-    async def once(
+    async def start_or_resume(
         self, run_id: str, build_contract: Callable[[], Contract], options: RunOptions, job: BuiltinJob | None = None
     ) -> Run | None:
         """Start the run with this id, or resume it if it exists. Return None if another process has it."""
@@ -209,7 +209,7 @@ class Runner(Services):
         """Put an action on the action sheet, by starting the run that waits for its approval."""
         if self.records.exists(run_id) and self.journal.status(run_id) is not Status.RUNNING:
             return self.records.get(run_id)
-        return await self.once(run_id, lambda: contract, RunOptions(options.model, choice=options.choice))
+        return await self.start_or_resume(run_id, lambda: contract, RunOptions(options.model, choice=options.choice))
 
     def write_sheet(self) -> None:
         """Rewrite the action sheet."""

@@ -18,9 +18,9 @@ from remit.engine.breakers import Breakers
 from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.changes.patches import Patches
 from remit.engine.eval_mode import EvalMode
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Clock, Recorder
 from remit.engine.shell.session_pool import Shells
-from remit.engine.stores import Stores
 from remit.guard.hooks import HookFunction
 from remit.guard.labels import Labels
 from remit.guard.tokens import TokenAuthority

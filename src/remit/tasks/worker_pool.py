@@ -20,8 +20,8 @@ from remit.core.updates import Listener, Notice, Progress
 from remit.core.view import PromptPart
 from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.contracts.validate import AUTO
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder, id_for, new_id
-from remit.engine.stores import Stores
 from remit.store.config.settings import Settings
 from remit.store.formats import forms
 from remit.store.formats.encoding import read_text
@@ -46,7 +46,7 @@ RunningTasks = dict[str, asyncio.Task[None]]  # by card name
 class RunAccess(Protocol):
     """What workers need to start and read runs."""
 
-    def once(self, name: str, draw: Callable[[], Contract]) -> Awaitable[Run | None]:
+    def start_or_resume(self, name: str, draw: Callable[[], Contract]) -> Awaitable[Run | None]:
         """Start or resume the run with this id. Return None if another process has it."""
 
     def get(self, name: str) -> Run | None: ...
@@ -111,7 +111,7 @@ class Workers:
         """Plan a goal's first round, and write it to a new pool. Return the planning run and the pool's folder."""
         max_tasks = per_round or self.settings.tasks.per_round
         pool_id = new_id()
-        run = await self.runs.once(
+        run = await self.runs.start_or_resume(
             pool_id,
             lambda: planner.build_plan_contract(self.stores.layout, self.folder, goal, Trust.VERIFIED, max_tasks, ()),
         )
@@ -188,7 +188,7 @@ class Workers:
         return card.state == "open" and (card.claim, card.task.hash) not in self._failed_tasks
 
     async def _run_once(self, run_id: str, build_contract: Callable[[], Contract]) -> Run | None:
-        run = await self.runs.once(run_id, build_contract)
+        run = await self.runs.start_or_resume(run_id, build_contract)
         if run and (run.failure is Failure.MODEL or run.breaker == "budget"):  # the next would fare no better
             self.outcome.stopped_by = run
         return run

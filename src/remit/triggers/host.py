@@ -45,7 +45,7 @@ class TriggerHost:
     settings: Callable[[], Settings]
     recorder: Callable[[], Recorder]
     find: Callable[[str], Run | None]
-    once: RunOnce
+    start_or_resume: RunOnce
     routines: Mapping[str, Routine]
 
     @cached_property

@@ -60,7 +60,9 @@ async def _run_and_settle(host: TriggerHost, trigger: Trigger, firing: Firing, r
     if not run or run.status in _RESUMABLE or run.breaker == "budget":
         job = _choose_job(host, trigger, firing, is_resumed=bool(run))
         needs_model = not (trigger.heading.script or trigger.heading.remind)
-        run = await host.once(run_id, partial(_build_contract, host, trigger, firing), job, with_model=needs_model)
+        run = await host.start_or_resume(
+            run_id, partial(_build_contract, host, trigger, firing), job, with_model=needs_model
+        )
     if not run:  # another process has it
         return firing
     return settle(host, trigger, firing, run)

@@ -16,7 +16,7 @@ from remit.core.run import CallState
 from remit.core.tool import Effect, Output
 from remit.core.truncate import clip
 from remit.core.trust import Trust
-from remit.engine.calls import action_sheet_guard, escalation_hints, interrupted_calls, tool_conditions
+from remit.engine.calls import action_sheet_guard, cheaper_tool_hints, interrupted_calls, tool_conditions
 from remit.engine.calls.authorize import authorize
 from remit.engine.calls.refusals import CUT_OFF
 from remit.engine.calls.resolved_call import ResolvedCall
@@ -26,7 +26,7 @@ from remit.engine.run_context import LARGEST_OUTPUT, RunContext
 from remit.engine.run_hooks import run_hooks
 from remit.engine.shell.runner import CommandCancelled
 from remit.engine.stop import WAITING, Stop, run_together
-from remit.engine.usage_feedback import record_recalled_notes
+from remit.engine.tool_usage_feedback import record_recalled_notes
 from remit.guard.hooks import HookResult, describe_tool_call
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import describe_error
@@ -234,7 +234,7 @@ async def _record_result(call_context: CallContext, call: ResolvedCall, output: 
     if hook_results:
         output = _apply_hook_results(call_context, call, output, hook_results)
 
-    hint = escalation_hints.choose_hint(context, call, whole) if output.ok else ""
+    hint = cheaper_tool_hints.choose_hint(context, call, whole) if output.ok else ""
     finished = ev.Finished(
         call=call.id,
         outcome="ok" if output.ok else "error",

@@ -170,6 +170,7 @@ class CallContext:
     # Writing.
 
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
+        """Write, stage or propose the new content. `at_most` limits the trust that it gets."""
         if self.action.zone is Zone.STEERING:
             self._propose_patch(before, after)
         elif self.action.in_shells_tmp:

@@ -15,8 +15,8 @@ from remit.core.patch import ConflictError, edits_between
 from remit.core.trust import Trust
 from remit.engine.changes.staging import Stage
 from remit.engine.changes.trust_labels import label_write
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
-from remit.engine.stores import Stores
 from remit.store.formats.merge import lines_of, rebase_edits
 from remit.store.fs import safe_open
 from remit.store.fs.commit_marker import CommitMarker

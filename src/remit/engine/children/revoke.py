@@ -13,10 +13,10 @@ from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.children.tree import lineage_of, walk_runs
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
-from remit.engine.stores import Stores
 from remit.guard.labels import added_line_hashes
 from remit.guard.tokens import Revocation, TokenAuthority
 from remit.store.definitions.artifacts import prompt

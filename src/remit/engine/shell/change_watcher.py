@@ -13,13 +13,13 @@ import psutil
 from remit.core.errors import StorageError
 from remit.core.trust import Trust
 from remit.engine.changes.trust_labels import label_write
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell import command_io_files, sandbox_home
 from remit.engine.shell.change_authors import Period
 from remit.engine.shell.protected_file_changes import is_workspaces_own
 from remit.engine.shell.snapshot_diff import SnapshotDiff
 from remit.engine.shell.snapshot_entries import stamp_in, version_of
-from remit.engine.stores import Stores
 from remit.guard.sandbox import write_log
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.guard.sandbox.git_history import OwnersHistory

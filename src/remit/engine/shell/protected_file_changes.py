@@ -10,10 +10,10 @@ from remit.core.base import digest
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.core.updates import Notice
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell.change_authors import Period
 from remit.engine.shell.snapshot_entries import mode_of, version_of
-from remit.engine.stores import Stores
 from remit.guard.sandbox import git_files, git_settings
 from remit.guard.sandbox.git_history import OwnersHistory
 from remit.store.fs import safe_open

@@ -18,6 +18,7 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.engine.changes.staging import stage_folder
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.change_watcher import Watcher
@@ -30,7 +31,6 @@ from remit.engine.shell.read_tracker import ReadTracker
 from remit.engine.shell.secret_stand_ins import StandIns
 from remit.engine.shell.staged_copy import StagedCopy
 from remit.engine.shell.state import Scratch, ShellState
-from remit.engine.stores import Stores
 from remit.guard.proxy import package_settings
 from remit.guard.proxy.registry import PackageSettings
 from remit.store.config.environment import environ

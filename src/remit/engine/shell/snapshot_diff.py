@@ -11,6 +11,7 @@ from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.trust import Trust
 from remit.engine.changes.trust_labels import label_write
+from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.protected_file_changes import ChangeVerdict, GuardedChanges
@@ -24,7 +25,6 @@ from remit.engine.shell.snapshot_entries import (
     stamp_in,
     version_of,
 )
-from remit.engine.stores import Stores
 from remit.guard.sandbox import git_files
 from remit.store.fs.files import identity_in, modified_ns_in
 from remit.store.fs.project import Project

@@ -12,8 +12,8 @@ from remit.core.artifact import Zone
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.engine.changes.staging import Stage
+from remit.engine.file_change_stores import Stores
 from remit.engine.shell.snapshot_entries import has_same_content_and_mode, mode_of, version_of
-from remit.engine.stores import Stores
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import display_path, stamp

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from remit.api.oversight import Spending
+from remit.api.rules_trust_and_spending import Spending
 from remit.api.types import UseCount
 from remit.core.errors import UsageError
 from remit.web.console.request import ConsoleRequest, Page, route
