@@ -81,7 +81,7 @@ class Experiments:
         run_id = runtime.records.unfinished_or_new("lab", name, *same)
         default_limits = {} if runtime.records.exists(run_id) else paying_limits(runtime.settings)
         paying = replace(run_options, limits=default_limits | dict(run_options.limits), model=no_model())
-        run = await runtime.once(run_id, lambda: contract, paying, lambda context: work(Sponsor(context)))
+        run = await runtime.start_or_resume(run_id, lambda: contract, paying, lambda context: work(Sponsor(context)))
         if not run:
             raise UsageError(f"Another process is running {name} with the same options.")
         return run
