@@ -25,7 +25,7 @@ from remit.runtime.runner import Runner
 
 
 class _UnsavedRecorder(Recorder):
-    def _commit(self, events: Sequence[ev.Event], durable: bool) -> None:
+    def _append(self, events: Sequence[ev.Event], durable: bool) -> None:
         for event in events:
             self.apply(event)
 

@@ -88,12 +88,21 @@ def test_a_command_that_gave_up_waiting_starts_again(work, project):
     assert results(run)[0].startswith("The page") and (project / "count").read_text() == "x\n"
 
 
-def test_a_command_that_may_have_committed_is_not_started_again(work, project, root):
+def test_a_command_that_is_started_again_commits_only_once(work, project, root):
     first = work(f"git commit -q --allow-empty -m Two; {GET}")
     workspace = Workspace(root, folder=project, model=work.workspace.model)
     run = workspace.wait(workspace.approve(workspace.approvals()[0]))
-    assert first.status is Status.WAITING and "not started again" in results(run)[0]
+    assert first.status is Status.WAITING and "so it ran again" in results(run)[0]
     assert git(project, "rev-list", "--count", "HEAD") == "2\n"
+
+
+def test_a_command_that_cannot_be_taken_back_is_not_started_again(work, project, root):
+    work(f"git commit -q --allow-empty -m Two; {GET}")
+    git(project, "commit", "-q", "--allow-empty", "-m", "The owner's")
+    workspace = Workspace(root, folder=project, model=work.workspace.model)
+    run = workspace.wait(workspace.approve(workspace.approvals()[0]))
+    assert "not started again" in results(run)[0]
+    assert git(project, "rev-list", "--count", "HEAD") == "3\n"
 
 
 def test_a_new_message_withdraws_the_question_and_ends_the_command(root, project):
