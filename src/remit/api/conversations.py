@@ -123,6 +123,8 @@ class Conversations:
         path = Path(change.path)
         if ".git" in path.parts or not (change.before or change.after):
             return ""
+        if change.moved_from and not change.before:
+            return f"{display_path(change.moved_from, self._folder)} was moved to {display_path(path, self._folder)}."
         after = self._runtime.history.get(change.after) if change.after else None
         return self._diff_versions(path, change.before, after, bool(change.after))
 

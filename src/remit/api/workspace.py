@@ -357,7 +357,11 @@ class Workspace:
             raise UsageError(f"A child's writes are applied through its parent: `remit undo {root}`.")
         with runtime.leases.hold(chosen.id):
             recorder = runtime.recorder(chosen.contract.folder).load(chosen.id)
-            return undo(recorder, runtime.history, runtime.layout.state / "removed" / f"undo-{chosen.id}")
+            changed = {Path(change.path) for change in recorder.run.changes}
+            stopped = [job for path in changed for job in runtime.shells.stop_jobs_with_stand_ins(path)]
+            report = undo(recorder, runtime.history, runtime.layout.state / "removed" / f"undo-{chosen.id}")
+        report.stopped_jobs = [job.command for job in stopped]
+        return report
 
     def _latest_to_undo(self) -> Run:
         records = self._runtime.records

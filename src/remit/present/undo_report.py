@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from remit.core.formatting import counted
+from remit.core.formatting import counted, one_line
 from remit.engine.changes.undo import UndoReport
 from remit.store.fs.files import display_path
 
@@ -33,6 +33,8 @@ def describe_undo(report: UndoReport, folder: Path) -> list[Line]:
         if len(report.others) > MOST_LISTED:
             names += f" and {len(report.others) - MOST_LISTED:,} more"
         lines.append(Line(f"Left alone what you or another program changed meanwhile: {names}."))
+    for command in report.stopped_jobs:
+        lines.append(Line(f"Stopped the job `{one_line(command, 60)}`, because it used a secret file of this run."))
     if report.uncovered:
         commands = counted(report.uncovered, "command")
         text = f"It ran {commands} outside the sandbox, online, or where undo had no room for copies."

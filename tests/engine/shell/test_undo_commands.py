@@ -7,7 +7,7 @@ import time
 import pytest
 from support import eventually, git, on_disk, processes_in, put, results, sh
 
-from remit import ScriptedModel, Workspace
+from remit import ScriptedModel, Workspace, call
 from remit.store.config.settings import Sandbox
 from remit.store.undo import history_expiry
 
@@ -113,3 +113,13 @@ def test_versions_expire_with_age_but_not_by_one_wrong_reading_of_the_clock(work
     for days, is_kept in ((365, True), (2, True), (32, True), (34, False)):
         history_expiry.expire(runtime.layout, runtime.history, Sandbox(), time.time() + days * DAY)
         assert (runtime.history.get(version) == b"Mine") is is_kept, days
+
+
+def test_undo_names_the_job_that_it_stops_and_a_move_is_told_as_one(root, project):
+    put(project, {".env": "PORT=3000\nAPI_KEY=Zk3x9QpL72mA\n"})
+    steps = [call("edit", path=".env", old="3000", new="4000"), sh("sleep 600", background=True), sh("mv src/a.py .")]
+    with Workspace(root, folder=project, model=ScriptedModel([*steps, "Done."])) as workspace:
+        run = workspace.run_sync("Go")
+        assert "src/a.py was moved to a.py." in map(workspace.conversations.diff_of, run.changes)
+        assert workspace.undo(run).stopped_jobs == ["sleep 600"]
+        eventually(lambda: not processes_in(project))

@@ -252,7 +252,8 @@ def backup(file: Path | None = None, /, *, flags: WorkspaceFlags = NO_FLAGS) -> 
     """Back up the whole workspace to one archive, with its secrets encrypted. The service can keep running.
 
     Args:
-        file: The archive to write, or a folder for one named by date. Default: here, or beside the workspace.
+        file: The archive to write, or a folder for one named by date. Default: the current folder, or the
+            folder above the workspace if you are inside it.
     """
     from remit.migrate.backup import create, masked_copy
 

@@ -254,7 +254,9 @@ def chat(
     *,
     continuing: Continue = False,
     agent: Annotated[str | None, Parameter(help="The agent to talk to.")] = None,
-    container: Annotated[bool, Parameter(help="Run commands with no sandbox and no approval.")] = False,
+    container: Annotated[
+        bool, Parameter(help="Inside a container only: run commands with no sandbox and no approval.")
+    ] = False,
     flags: WorkspaceFlags = NO_FLAGS,
     run_flags: RunFlags = NO_RUN_FLAGS,
 ) -> int:

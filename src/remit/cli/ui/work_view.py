@@ -56,6 +56,8 @@ class WorkView:
         """Yield the lines that stay on the screen below the call."""
         yield from map(quoted_line, list(self._output.pop(call, ()))[-KEPT_LINES:])
         changes = [change for change in self._changes.pop(call, ()) if succeeded or change.by_command]
+        moved = {change.moved_from for change in changes if not change.before}  # each is told with its new place
+        changes = [change for change in changes if change.after or change.path not in moved]
         changes = [change for change in changes if "/.git/" not in change.path]
         if len(changes) > COMMAND_DIFFS:
             names = ", ".join(visible(Path(change.path).name) for change in changes[:COMMAND_DIFFS])

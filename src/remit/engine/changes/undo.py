@@ -31,6 +31,7 @@ class UndoReport:
     others: list[Path] = field(default_factory=list)  # changed while a command ran, and not by it
     copies: Path | None = None  # of the files as they were before this
     uncovered: int = 0  # commands that may have done what undo does not see
+    stopped_jobs: list[str] = field(default_factory=list)  # commands that used a secret file which was restored
 
 
 def undo(recorder: Recorder, history: History, aside: Path) -> UndoReport:
