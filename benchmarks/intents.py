@@ -19,7 +19,7 @@ from statistics import fmean
 from typing import Any
 
 from remit import Workspace
-from remit.api.evolution import opener_for
+from remit.api.skill_evolution import opener_for
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.updates import ignore

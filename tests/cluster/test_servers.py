@@ -14,7 +14,7 @@ from remit import RemitError, ScriptedModel, Status, Workspace, call
 from remit.core import events as ev
 from remit.core.errors import StorageError
 from remit.engine.children.tree import abandon
-from remit.runtime.distributed import temporal as connecting
+from remit.runtime.distributed import temporal_connection as connecting
 from remit.store.config.settings import Cluster
 from remit.store.journal import backends, transfer
 from remit.store.journal.backends import paged

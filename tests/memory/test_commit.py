@@ -4,7 +4,7 @@ from support import agent, at, cast, keep, outcomes, put, recalled, results, see
 
 from remit import Trust, UsageError, Workspace, call
 from remit.core.errors import ModelError
-from remit.engine.changes.patches import Patches
+from remit.engine.changes.steering_patches import Patches
 from remit.memory import okf_bundles
 
 SURE = [{"confidence": 0.9}]

@@ -2,7 +2,7 @@ import pytest
 from support import agent, cast, failure_in, outcomes, put, results, seen, views_of
 
 from remit import Failure, Status, UsageError, call, tool
-from remit.engine.contracts import answer_claims
+from remit.engine.contracts import answer_citations_and_files
 
 
 def write(path, content="text"):
@@ -186,7 +186,7 @@ effects = "made {{path}}"
     ],
 )
 def test_claims_of_writing_are_told_from_other_mentions(answer, claimed):
-    assert answer_claims.files_claimed_written(answer) == claimed
+    assert answer_citations_and_files.files_claimed_written(answer) == claimed
 
 
 async def test_a_true_claim_passes_and_is_still_unchecked(scripted):

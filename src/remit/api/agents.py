@@ -15,7 +15,7 @@ from remit.core.errors import ToolError, UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 from remit.engine.children.revoke import RevocationReport, revoke, revoked_stop
 from remit.engine.children.tree import abandon
 from remit.engine.contracts.validate import validate_agent, validate_spec

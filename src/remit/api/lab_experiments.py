@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
-from remit.api.evolution import paying_limits
 from remit.api.run_options import Options
+from remit.api.skill_evolution import paying_limits
 from remit.core import events as ev
 from remit.core.contract import Contract
 from remit.core.errors import UsageError

@@ -13,7 +13,7 @@ from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Proposal, Sides
+from remit.engine.changes.steering_patches import Proposal, Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import blame, cases, cases_from_runs, lint, splits, subjects
 from remit.evolve.candidates import EXPERIENCE_DAYS, Experience

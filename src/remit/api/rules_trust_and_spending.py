@@ -16,7 +16,7 @@ from remit.core.artifact import Zone
 from remit.core.errors import UsageError
 from remit.core.policy import Action, Decision, Rule
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 from remit.engine.shell import sandbox_home
 from remit.guard import pinned_scripts
 from remit.guard.budget import BudgetLevel, Cap, budget_level_for, list_window_caps

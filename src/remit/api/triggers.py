@@ -9,8 +9,8 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Unpack
 
-from remit.api.evolution import opener_for
 from remit.api.run_options import Options
+from remit.api.skill_evolution import opener_for
 from remit.core import service_address
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError

@@ -5,7 +5,7 @@ Front ends import them from here, since they may not import those layers. Only d
 
 from remit.context.breakdown import Breakdown
 from remit.engine.calls.approvals import Answer, Approval
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 from remit.engine.changes.undo import UndoReport
 from remit.evolve.blame import Origin
 from remit.evolve.cases import Split, Suite

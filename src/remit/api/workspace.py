@@ -17,7 +17,6 @@ from remit.api.approval_outcome import find_waiting_approval
 from remit.api.attachments import load_invoked_skill, read_attachment, refuse_denied, wrap_document
 from remit.api.caller_tokens import Callers
 from remit.api.conversations import Conversations
-from remit.api.evolution import Evolution
 from remit.api.lab_experiments import Experiments
 from remit.api.library_search import Library
 from remit.api.library_upkeep import Maintenance
@@ -25,7 +24,8 @@ from remit.api.memory import Memory
 from remit.api.provenance import Link, Node, tree, why
 from remit.api.rules_trust_and_spending import Oversight
 from remit.api.run_options import Options
-from remit.api.tasks import Tasks
+from remit.api.skill_evolution import Evolution
+from remit.api.task_pools import Tasks
 from remit.api.triggers import Triggers
 from remit.context.breakdown import Breakdown, build_breakdown
 from remit.core import registry

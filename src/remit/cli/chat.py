@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from remit.api.setup import workspace_setup
+from remit.api.setup import locate_and_configure
 from remit.api.workspace import Workspace
 from remit.cli import chat_review, inputs
 from remit.cli.commands.actions import print_notices
@@ -49,7 +49,7 @@ class Chat:
         self._agent = agent
         self._automation = Automation(container=container)
         self._is_planning = False
-        self._layout = workspace_setup.find(workspace.path)
+        self._layout = locate_and_configure.find(workspace.path)
         self._skills: list[str] | None = None
         self._spent: dict[str, Usage] = {}  # by run, since the chat was opened
         # The handler of /NAME is the method `_slash_NAME`. It gets the rest of the line.
@@ -66,7 +66,7 @@ class Chat:
 
     def _model_names(self) -> tuple[str, ...]:
         choice = self._run_flags.model or (self._last.choice if self._last else None)
-        return workspace_setup.model_names(choice, workspace_setup.load_settings(self._layout))
+        return locate_and_configure.model_names(choice, locate_and_configure.load_settings(self._layout))
 
     def _greet(self) -> None:
         say(f"Remit · {self._model_names()[0]} · {self._workspace.folder} · /help", "dim")
@@ -226,8 +226,8 @@ class Chat:
 
     async def _slash_model(self, argument: str) -> None:
         if argument:
-            settings = workspace_setup.load_settings(self._layout)
-            workspace_setup.check_model(workspace_setup.model_names(argument, settings)[0], settings)
+            settings = locate_and_configure.load_settings(self._layout)
+            locate_and_configure.check_model(locate_and_configure.model_names(argument, settings)[0], settings)
             self._run_flags = replace(self._run_flags, model=argument)
         say(f"The model is {', then '.join(self._model_names())}.")
 

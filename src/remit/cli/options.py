@@ -8,7 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter, validators
 
 from remit.api.run_options import Options
-from remit.api.setup import workspace_setup
+from remit.api.setup import locate_and_configure
 from remit.api.types import Layout
 from remit.api.workspace import Workspace
 from remit.cli.ui.terminal import current_folder, print_json, remote, say
@@ -40,7 +40,7 @@ class WorkspaceFlags:
 
     def owner_layout(self) -> Layout:
         """Find or create the workspace, for a command that only the owner may run."""
-        return workspace_setup.find_as_owner(self.workspace)
+        return locate_and_configure.find_as_owner(self.workspace)
 
     def report(self, value: object, text: str) -> None:
         """Print a command's result: `value` with --json, or else `text`."""

@@ -1,7 +1,7 @@
 """How tools, channels and integrations are declared.
 
 A built-in package declares an `Extension`, and `core/registry.py` lists it. An installed package returns a `Plugin`,
-the short public form, which `runtime/extensions.py` turns into an `Extension` too.
+the short public form, which `runtime/extension_loading.py` turns into an `Extension` too.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence

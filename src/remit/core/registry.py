@@ -31,7 +31,7 @@ PACKAGES = (
 
 @cache
 def extensions() -> tuple[Extension, ...]:
-    """Return the built-in extensions. `runtime/extensions.py` adds the installed plugins to them."""
+    """Return the built-in extensions. `runtime/extension_loading.py` adds the installed plugins to them."""
     return tuple(importlib.import_module(package).EXTENSION for package in PACKAGES)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from remit.engine.changes.patches import Patches
+from remit.engine.changes.steering_patches import Patches
 from remit.guard.labels import Labels
 from remit.store.fs.layout import Layout
 from remit.store.undo.history import History

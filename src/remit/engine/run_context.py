@@ -22,8 +22,8 @@ from remit.core.updates import Listener
 from remit.engine.breakers import Breakers
 from remit.engine.calls.toolbox import Toolbox
 from remit.engine.changes.apply_staged import StagedCommit
-from remit.engine.changes.patches import Patches
 from remit.engine.changes.staging import Stage
+from remit.engine.changes.steering_patches import Patches
 from remit.engine.eval_mode import EvalMode
 from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder

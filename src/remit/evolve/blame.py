@@ -11,7 +11,7 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core.errors import RemitError
 from remit.core.trust import Trust
-from remit.engine.changes.patches import OWNER, Proposal
+from remit.engine.changes.steering_patches import OWNER, Proposal
 from remit.engine.file_change_stores import Stores
 from remit.store.formats.merge import lines_of
 from remit.store.journal.journal import Journal

@@ -11,7 +11,7 @@ from remit.core.errors import RemitError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Patches, Proposal
+from remit.engine.changes.steering_patches import Patches, Proposal
 from remit.engine.run_context import RunContext
 from remit.evolve import cases, confidence, evolution, run_outcomes, subjects
 from remit.evolve.optimizer import SIGNIFICANT

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 from remit.core.events import CaseEvaluated
 from remit.core.formatting import visible
 from remit.core.model import Usage
-from remit.engine.changes.patches import Sides
+from remit.engine.changes.steering_patches import Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import confidence
 from remit.evolve.cases import Case, Suite

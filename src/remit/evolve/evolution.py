@@ -17,7 +17,7 @@ from remit.core.patch import Change
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice, ignore
-from remit.engine.changes.patches import OWNER
+from remit.engine.changes.steering_patches import OWNER
 from remit.engine.file_change_stores import Stores
 from remit.engine.run_context import RunContext
 from remit.evolve import blame, cases, proposers, report, splits, subjects

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from remit.core.view import estimate_tokens
-from remit.engine.changes.patches import Sides
+from remit.engine.changes.steering_patches import Sides
 from remit.evolve.subjects import Subject
 from remit.search.tokenizer import words_of
 from remit.store.definitions import skills

@@ -12,7 +12,7 @@ from remit.core.base import digest
 from remit.core.errors import NotFoundError
 from remit.core.events import Event, Failure
 from remit.core.run import Run
-from remit.engine.changes.patches import Patches
+from remit.engine.changes.steering_patches import Patches
 from remit.store.journal.journal import Journal
 
 MAX_RUNS = 2000

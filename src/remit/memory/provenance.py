@@ -5,7 +5,7 @@ from datetime import datetime
 
 from remit.core import events as ev
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 from remit.guard.labels import Label
 from remit.memory.graph import find_derived_notes
 from remit.memory.heuristics_en import normalize_claim

@@ -8,7 +8,7 @@ from remit.api.triggers import TriggerStatus
 from remit.core.events import Event
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 from remit.store.fs.files import display_path
 from remit.store.journal.firings import Firing
 from remit.store.journal.outbox import QueuedMessage

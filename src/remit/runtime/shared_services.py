@@ -16,7 +16,7 @@ from remit.core.updates import Listener, ignore
 from remit.engine import recorder as recording
 from remit.engine.breakers import Breakers
 from remit.engine.changes.apply_staged import StagedCommit
-from remit.engine.changes.patches import Patches
+from remit.engine.changes.steering_patches import Patches
 from remit.engine.eval_mode import EvalMode
 from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Clock, Recorder
@@ -27,7 +27,7 @@ from remit.guard.tokens import TokenAuthority
 from remit.integrations.mcp.servers import McpServers
 from remit.memory.writer import MemoryWriter
 from remit.models.registry import ModelRegistry
-from remit.runtime.extensions import Extensions
+from remit.runtime.extension_loading import Extensions
 from remit.runtime.run_lookup import RunLookup
 from remit.runtime.workspace_move import open_journal
 from remit.search.items import IndexSource

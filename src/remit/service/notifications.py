@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, list_pending
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 from remit.present.approval import ApprovalView
 from remit.runtime.runner import Runner
 from remit.store.journal.outbox import Message

@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.errors import RemitError
-from remit.engine.changes.patches import Proposal
+from remit.engine.changes.steering_patches import Proposal
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from cyclopts import App
 
 from remit.api import owner_named_files
-from remit.api.setup import workspace_setup
+from remit.api.setup import locate_and_configure
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, WorkspaceFlags, Yes
 from remit.cli.ui import prompts
@@ -166,7 +166,7 @@ def report_template(plan: "ImportPlan", answers: Mapping[str, str], flags: Works
 
 def _open_existing(flags: WorkspaceFlags) -> "Workspace":
     """Open the workspace only if it exists. Opening creates one, so a mistyped name would give an empty copy."""
-    root = workspace_setup.find(flags.workspace).root
+    root = locate_and_configure.find(flags.workspace).root
     if not root.is_dir():
         raise UsageError(f"There is no workspace {root}.")
     return flags.open()
@@ -208,7 +208,7 @@ def list_held(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """List everything that is held, in full."""
     from remit.migrate.held_settings import HeldSettings
 
-    items = HeldSettings(workspace_setup.find(flags.workspace)).all()
+    items = HeldSettings(locate_and_configure.find(flags.workspace)).all()
     if flags.json:
         print_json([{"id": item.id, "kind": item.kind} | item.model_dump(mode="json") for item in items])
         return
@@ -300,7 +300,7 @@ def restore(file: Path, /, *, key: Path | None = None, flags: WorkspaceFlags = N
     """
     from remit.migrate.backup.restore import restore as restore_backup
 
-    layout = workspace_setup.find_as_owner(flags.workspace, create=False)
+    layout = locate_and_configure.find_as_owner(flags.workspace, create=False)
     result = restore_backup(owner_named_files.locate(file), layout, owner_named_files.locate(key) if key else None)
     if flags.json:
         print_json(asdict(result) | {"workspace": layout.root})

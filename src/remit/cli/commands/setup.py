@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from remit.api.doctor import Finding, run_doctor
-from remit.api.setup import workspace_setup
+from remit.api.setup import locate_and_configure
 from remit.cli import exit_status
 from remit.cli.commands import import_export
 from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags
@@ -47,11 +47,11 @@ def init(
     if template and not name:
         name = template[2].get("OWNER")
     layout = flags.owner_layout()
-    settings = workspace_setup.load_settings(layout)
+    settings = locate_and_configure.load_settings(layout)
     if is_attended():
-        default_model = workspace_setup.model_names(None, settings)[0]
+        default_model = locate_and_configure.model_names(None, settings)[0]
         name, timezone, model = run_blocking(_interview(name, timezone, model, settings.timezone, default_model))
-    touched = workspace_setup.initialise(layout, name, timezone, model)
+    touched = locate_and_configure.initialise(layout, name, timezone, model)
     if template:
         plan, folders, given = template
         plan.carry_out()
@@ -74,7 +74,7 @@ def init(
         )
     try:
         if model:
-            workspace_setup.check_model(model, settings)
+            locate_and_configure.check_model(model, settings)
     except UsageError as error:
         say(str(error), "yellow", stderr=True)
 
@@ -89,7 +89,7 @@ async def _interview(
     while timezone is None:
         try:
             typed = await _ask("Time zone: ", current_zone or get_localzone_name() or "")
-            timezone = workspace_setup.check_timezone(typed) if typed else ""
+            timezone = locate_and_configure.check_timezone(typed) if typed else ""
         except ValueError as error:
             print_error(f"{error}.")
         except LookupError as error:  # the machine's own zone is unknown, so asking again would not help
@@ -116,7 +116,7 @@ def doctor(*, model: ModelName = None, fix: bool = False, flags: WorkspaceFlags 
 
     async def work() -> None:
         with Display(json=True) as display:
-            async for finding in run_doctor(workspace_setup.find(flags.workspace), model, fix, display):
+            async for finding in run_doctor(locate_and_configure.find(flags.workspace), model, fix, display):
                 findings.append(finding)
                 display.clear_live()
                 if not flags.json:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from cyclopts import App
 
 from remit.api.clients.pairing import Pairing
-from remit.api.setup import workspace_setup
+from remit.api.setup import locate_and_configure
 from remit.cli.options import NO_FLAGS, WorkspaceFlags
 from remit.cli.ui.terminal import run_blocking, say
 from remit.core.errors import UsageError
@@ -34,7 +34,7 @@ def pair(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Show a one-time code. Whoever sends it to the bot within ten minutes becomes the owner."""
     from remit.channels.telegram.bot import Telegram
 
-    settings = workspace_setup.load_settings(flags.owner_layout()).table(CHANNEL)
+    settings = locate_and_configure.load_settings(flags.owner_layout()).table(CHANNEL)
     if not settings:
         raise UsageError(
             "Make a bot with @BotFather in Telegram, and keep its token with `remit secrets set TELEGRAM`. "

@@ -12,7 +12,7 @@ from remit.core.json_output import json_in, leaves
 from remit.core.known_urls import urls_in
 from remit.core.run import Run
 from remit.engine.children.tree import walk_runs
-from remit.engine.contracts import answer_claims
+from remit.engine.contracts import answer_citations_and_files
 from remit.engine.run_context import RunContext
 from remit.guard import conditions, schemas
 from remit.guard.grants import allows_tool
@@ -110,10 +110,10 @@ def _check_claims(context: RunContext, facts: Mapping[str, Any]) -> str | None:
 
 def _find_unwritten_file(context: RunContext, text: str) -> str | None:
     run = context.run
-    claimed_as_own = answer_claims.files_claimed_written(text, first_person=True)
+    claimed_as_own = answer_citations_and_files.files_claimed_written(text, first_person=True)
     may_write = not run.grant.read_only and any(allows_tool(run.grant, tool) for tool in ("write", "edit", "shell"))
     # A run that cannot write, and says "the report was saved as a.md", is telling of what it has read.
-    claimed = answer_claims.files_claimed_written(text) if may_write else claimed_as_own
+    claimed = answer_citations_and_files.files_claimed_written(text) if may_write else claimed_as_own
     if not claimed:
         return None
     if any(state.began and state.began.effect in ("act", "outward") for state in run.call_states):
@@ -145,8 +145,8 @@ def _bad_citations(context: RunContext, answer: str) -> Iterator[str]:
         if path.suffix.lower() in (".md", ".txt", ".rst"):
             with suppress(OSError, RemitError):
                 texts.append((path.parent, decode(context.stage.read(path) or b"", path)))
-    urls = [url for _, text in texts for url in answer_claims.cited_urls(text)]
-    files = [(base, name, line) for base, text in texts for name, line in answer_claims.cited_files(text)]
+    urls = [url for _, text in texts for url in answer_citations_and_files.cited_urls(text)]
+    files = [(base, name, line) for base, text in texts for name, line in answer_citations_and_files.cited_files(text)]
     if not (urls or files):
         yield "it cites nothing; give a URL, a Markdown link or path:line"
     known_urls = _known_urls(context) if urls else set()

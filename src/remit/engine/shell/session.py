@@ -28,9 +28,9 @@ from remit.engine.shell.job_ports import JobPorts
 from remit.engine.shell.job_table import JobTable
 from remit.engine.shell.network import Network
 from remit.engine.shell.read_tracker import ReadTracker
+from remit.engine.shell.saved_state import Scratch, ShellState
 from remit.engine.shell.secret_stand_ins import StandIns
 from remit.engine.shell.staged_copy import StagedCopy
-from remit.engine.shell.state import Scratch, ShellState
 from remit.guard.proxy import package_settings
 from remit.guard.proxy.registry import PackageSettings
 from remit.store.config.environment import environ

@@ -11,8 +11,8 @@ from remit.core.trust import Trust
 from remit.engine.file_change_stores import Stores
 from remit.engine.shell import command_io_files, sandbox_home
 from remit.engine.shell.job import Job
+from remit.engine.shell.saved_state import Scratch
 from remit.engine.shell.session import Reopen, Shell
-from remit.engine.shell.state import Scratch
 
 if TYPE_CHECKING:
     from remit.engine.run_context import RunContext

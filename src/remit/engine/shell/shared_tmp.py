@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from remit.core import events as ev
 from remit.core.policy import Action
-from remit.engine.shell.state import Scratch
+from remit.engine.shell.saved_state import Scratch
 from remit.guard import gate
 from remit.store.fs.layout import real
 

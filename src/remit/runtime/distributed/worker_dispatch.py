@@ -13,7 +13,7 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.updates import Listener, Notice, ignore
 from remit.engine.children.tree import walk_runs
-from remit.runtime.distributed import temporal
+from remit.runtime.distributed import temporal_connection
 from remit.runtime.distributed.event_tail import EventTail
 from remit.runtime.shared_services import Services
 from remit.store.fs.files import expand_home
@@ -49,7 +49,7 @@ class Dispatcher:
         """Return the Temporal client, connecting again if the settings have changed."""
         settings = self._services.settings.cluster
         if not self._client or self._client[0] != settings:
-            self._client = settings, await temporal.connect(settings, self._services.layout.root)
+            self._client = settings, await temporal_connection.connect(settings, self._services.layout.root)
         return self._client[1]
 
     async def reaches(self, folder: Path) -> bool:
@@ -83,7 +83,9 @@ class Dispatcher:
                 return
             except RPCError as error:
                 if time.monotonic() > deadline:
-                    raise StorageError(f"Temporal did not accept the work: {temporal.explain_error(error)}") from error
+                    raise StorageError(
+                        f"Temporal did not accept the work: {temporal_connection.explain_error(error)}"
+                    ) from error
                 await asyncio.sleep(0.5)
 
     async def submit(self, kind: str, name: str, since: int, agent: str, listener: Listener) -> None:

@@ -15,7 +15,7 @@ from remit.core.events import Status
 from remit.core.model import Model
 from remit.core.run import Run
 from remit.core.trust import Trust
-from remit.engine.changes.patches import Sides
+from remit.engine.changes.steering_patches import Sides
 from remit.engine.run_context import RunContext
 from remit.evolve import cases, evolution, report, splits, subjects
 from remit.evolve.cases import Split
