@@ -19,7 +19,7 @@ from remit.core.view import Call
 from remit.engine.compaction import compact
 from remit.engine.run_context import RunContext
 from remit.engine.shell.command_result import format_job_line
-from remit.engine.shell.job import Job
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner

@@ -11,7 +11,7 @@ from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.updates import ignore
 from remit.engine.children.child_contract import SUMMARY_WORDS
-from remit.engine.children.inheritance import build_inherited_inputs
+from remit.engine.children.inherited_context import build_inherited_inputs
 from remit.engine.contracts.validate import validate_spec
 from remit.engine.recorder import Recorder
 from remit.runtime.run_setup import RunOptions

@@ -8,7 +8,7 @@ from remit.core.errors import ModelError, StorageError, ToolError, UsageError
 from remit.core.events import Failure, Status
 from remit.core.run import Run
 from remit.engine.children.tree import abandon
-from remit.engine.contracts import enforce
+from remit.engine.contracts import pre_and_postconditions
 from remit.engine.contracts.checks import first_failure
 from remit.engine.run_context import RunContext, Work
 from remit.engine.run_hooks import run_stop_hooks
@@ -34,7 +34,7 @@ async def run_until_stopped(context: RunContext, work: Work) -> Run:
                 break
         if stop.status is Status.DONE:
             context.shells.end_turn(context, is_done=True)
-            stop = await _catch_stop(context, enforce.apply_result(context, stop))
+            stop = await _catch_stop(context, pre_and_postconditions.apply_result(context, stop))
     except asyncio.CancelledError:
         _record_stop(context, _CANCELLED)
         raise
@@ -66,13 +66,13 @@ async def _work_until_checks_pass(context: RunContext, work: Work) -> ev.Stopped
     """Check the preconditions, then repeat the work for as long as a postcondition sends it back."""
     context.current_grant()
     async with time_limit(context.run):
-        await enforce.check_preconditions(context)
+        await pre_and_postconditions.check_preconditions(context)
     while True:
         stop = await work(context)
         if stop.status is not Status.DONE:
             return stop
         async with time_limit(context.run):
-            verdict = await enforce.check_postconditions(context, stop)
+            verdict = await pre_and_postconditions.check_postconditions(context, stop)
             if not verdict:  # a check failed, and the work is sent back
                 continue
             if context.eval_mode and not context.parent and verdict.status is Status.DONE:

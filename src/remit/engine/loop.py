@@ -9,7 +9,7 @@ from remit.engine.breakers import Breakers
 from remit.engine.calls.dispatch import dispatch
 from remit.engine.children.revoke import check_revocations
 from remit.engine.compaction import compact
-from remit.engine.contracts import enforce
+from remit.engine.contracts import pre_and_postconditions
 from remit.engine.initial_context import record_initial_context
 from remit.engine.model_call import call_model
 from remit.engine.run_context import RunContext
@@ -53,11 +53,11 @@ async def agent_loop(context: RunContext) -> ev.Stopped:
 
 async def _check_for_stop(context: RunContext) -> ev.Stopped | None:
     """Return how the run stops, if it stops before the next model call."""
-    met_end_criteria = await enforce.has_met_end_criteria(context)
+    met_end_criteria = await pre_and_postconditions.has_met_end_criteria(context)
     stop = DONE if met_end_criteria else find_ending(context.run, context.services.breakers)
     if stop:
         if stop.status is Status.DONE:
-            await enforce.record_conclusion(context, met_end_criteria=met_end_criteria)
+            await pre_and_postconditions.record_conclusion(context, met_end_criteria=met_end_criteria)
         return stop
     if "full" in context.switches and context.run.steps and _window_share(context) > FULL:
         return halted(Halt("full", "Its view is full."))

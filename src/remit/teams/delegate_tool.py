@@ -17,7 +17,7 @@ from remit.engine.children.child_contract import authorize_input, build_contract
 from remit.engine.children.revoke import revoke
 from remit.engine.children.spawn import AuthorityError, commit_held_writes, run_child
 from remit.engine.children.tree import lineage_of
-from remit.engine.contracts.enforce import report_failure
+from remit.engine.contracts.pre_and_postconditions import report_failure
 from remit.engine.contracts.validate import AUTO
 from remit.engine.run_context import RunContext
 from remit.guard.tokens import Revocation

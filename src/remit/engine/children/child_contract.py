@@ -14,7 +14,7 @@ from remit.core.limits import ATTACHED_CHARACTERS
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
 from remit.engine.calls.action_facts import check_call_budget
-from remit.engine.children.inheritance import build_inherited_inputs
+from remit.engine.children.inherited_context import build_inherited_inputs
 from remit.engine.children.spawn import AuthorityError
 from remit.engine.children.tree import walk_runs
 from remit.engine.contracts.validate import complete_contract, validate_spec

@@ -7,7 +7,7 @@ from remit.core.encoded_secrets import mask_encoded
 from remit.core.tool import Output
 from remit.core.trust import Trust
 from remit.engine.shell import error_hints
-from remit.engine.shell.job import Job
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import display_path

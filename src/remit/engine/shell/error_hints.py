@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from remit.core.artifact import Zone
-from remit.engine.shell.job import Job
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.guard import shell_parser
 from remit.guard.sandbox import git_files, sandbox

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from remit.engine.shell.job import Job
-from remit.engine.shell.network import Network
+from remit.engine.shell.loopback_and_proxy import Network
+from remit.engine.shell.running_command import Job
 
 
 class JobPorts:

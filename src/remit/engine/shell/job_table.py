@@ -7,7 +7,7 @@ from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
 from remit.engine.shell import git_permissions
 from remit.engine.shell.change_watcher import Watcher
-from remit.engine.shell.job import Job
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.secret_stand_ins import StandIns
 from remit.store.fs.layout import Layout
 

@@ -17,11 +17,11 @@ from remit.core.tool import Output
 from remit.core.updates import CommandOutput
 from remit.engine.changes import undo
 from remit.engine.changes.staging import stage_folder
-from remit.engine.shell import command_result, downloads, git_permissions, launch, push_preview, working_directory
-from remit.engine.shell.file_access import Visibility, make_read_only
-from remit.engine.shell.job import Job
+from remit.engine.shell import command_result, downloads, git_permissions, launch_setup, push_preview, working_directory
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
+from remit.engine.shell.visible_files import Visibility, make_read_only
 from remit.engine.stop import Stop
 from remit.guard import grants
 from remit.guard.proxy.registry import host_label
@@ -184,7 +184,7 @@ class CommandCall:
             self._make_room_for_worktrees()
         shell.downloads.start_command()
         visibility = Visibility(context, shell.watcher, action)
-        prepared = launch.prepare(shell, action, visibility, mirror, carry=self._carries_variables)
+        prepared = launch_setup.prepare(shell, action, visibility, mirror, carry=self._carries_variables)
         trust, source = visibility.starting_trust()
         try:
             if not (mirror and prepared.plan):  # with no sandbox, a staged command can still reach the real folder
@@ -275,7 +275,7 @@ class CommandCall:
             shell.jobs.finish(job, recorder)
             return
         plan = job.plan
-        read_only = [*launch.repository_folders(shell), *job.launch.unprotected] if plan and plan.holder else []
+        read_only = [*launch_setup.repository_folders(shell), *job.launch.unprotected] if plan and plan.holder else []
         may_stay = not (self._is_check or shell.mirror) and len(shell.jobs.running) < MOST_IN_BACKGROUND
         if not (may_stay and job.move_to_background(shell.state.jobs_started + 1, read_only)):
             job.notes.append("What it left running was stopped. To keep a process, start it with background=true.")

@@ -23,11 +23,11 @@ from remit.engine.recorder import Recorder
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.change_watcher import Watcher
 from remit.engine.shell.downloads import Downloads
-from remit.engine.shell.job import Job
 from remit.engine.shell.job_ports import JobPorts
 from remit.engine.shell.job_table import JobTable
-from remit.engine.shell.network import Network
+from remit.engine.shell.loopback_and_proxy import Network
 from remit.engine.shell.read_tracker import ReadTracker
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.saved_state import Scratch, ShellState
 from remit.engine.shell.secret_stand_ins import StandIns
 from remit.engine.shell.staged_copy import StagedCopy

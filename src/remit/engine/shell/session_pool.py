@@ -10,7 +10,7 @@ from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.engine.file_change_stores import Stores
 from remit.engine.shell import command_io_files, sandbox_home
-from remit.engine.shell.job import Job
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.saved_state import Scratch
 from remit.engine.shell.session import Reopen, Shell
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from remit.core.policy import Action
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.command_io_files import is_carried
-from remit.engine.shell.job import Job
+from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.store.fs.layout import real
 

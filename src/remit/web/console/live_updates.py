@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from remit.api.clients.background_threads import BackgroundWorkspace
+from remit.api.clients.offload_slow_work import BackgroundWorkspace
 from remit.api.for_console.patch_review import PatchQueries
 from remit.api.for_console.run_queries import RunQueries
 from remit.api.types import RunIndex

@@ -10,11 +10,11 @@ from remit.core.errors import ToolError
 from remit.core.policy import Action
 from remit.engine.shell import git_permissions, sandbox_home
 from remit.engine.shell.command_io_files import CommandFiles
-from remit.engine.shell.file_access import Visibility, make_read_only
 from remit.engine.shell.git_permissions import GitUse, SettingsCopies
-from remit.engine.shell.job import Launch
+from remit.engine.shell.running_command import Launch
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
+from remit.engine.shell.visible_files import Visibility, make_read_only
 from remit.guard.proxy.registry import PackageSettings
 from remit.guard.sandbox import confinement, git_files, sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
