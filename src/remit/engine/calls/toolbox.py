@@ -13,7 +13,7 @@ from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.trust import Trust
 from remit.core.view import Call, ToolSpec
 from remit.engine.calls.arguments import schema_text, validate_arguments
-from remit.engine.shell.downloads import DOWNLOAD_TOOL
+from remit.engine.shell.download_approvals import DOWNLOAD_TOOL
 from remit.guard.grants import allows_tool
 from remit.integrations.mcp.servers import McpServers
 from remit.search.searcher import Searcher

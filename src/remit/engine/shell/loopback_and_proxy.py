@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from remit.core.events import Proxied, Transfer
 from remit.engine.recorder import Recorder
 from remit.engine.shell.command_io_files import CommandFiles
-from remit.engine.shell.downloads import Downloads
+from remit.engine.shell.download_approvals import Downloads
 from remit.guard.proxy import tool_defaults
 from remit.guard.proxy.registry import LOCAL_NAMES, PackageSettings, is_local, origin_of
 from remit.guard.sandbox.loopback import Loopback

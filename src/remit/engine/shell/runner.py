@@ -17,7 +17,14 @@ from remit.core.tool import Output
 from remit.core.updates import CommandOutput
 from remit.engine.changes import undo
 from remit.engine.changes.staging import stage_folder
-from remit.engine.shell import command_result, downloads, git_permissions, launch_setup, push_preview, working_directory
+from remit.engine.shell import (
+    command_result,
+    download_approvals,
+    git_permissions,
+    launch_setup,
+    push_preview,
+    working_directory,
+)
 from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
@@ -317,13 +324,13 @@ class CommandCall:
             async with self._shell.asking:
                 arguments = {"url": url[:2000], "command": command}
                 state = await self._inner_call(
-                    downloads.question_call_id(self._context.run, host), "runtime", DOWNLOAD, arguments
+                    download_approvals.question_call_id(self._context.run, host), "runtime", DOWNLOAD, arguments
                 )
         except Stop:
             if not self._state.paused:
                 self._context.recorder.record(ev.Paused(call=self._call))
             raise
-        self._shell.downloads.answer(host, downloads.refusal_in(state, host))
+        self._shell.downloads.answer(host, download_approvals.refusal_in(state, host))
 
     def _stream(self, job: Job, *, to_the_end: bool = False) -> None:
         """Show the owner the command's new output.

@@ -22,7 +22,7 @@ from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell import sandbox_home
 from remit.engine.shell.change_watcher import Watcher
-from remit.engine.shell.downloads import Downloads
+from remit.engine.shell.download_approvals import Downloads
 from remit.engine.shell.job_ports import JobPorts
 from remit.engine.shell.job_table import JobTable
 from remit.engine.shell.loopback_and_proxy import Network
