@@ -448,7 +448,7 @@ def test_a_failure_halfway_puts_everything_back(hermes, root, cli, monkeypatch):
         raise OSError(28, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(import_plan.Held, "add", full)
+        patch.setattr(import_plan.HeldSettings, "add", full)
         assert "No space" in cli("import", "hermes", "--yes").err
     assert (
         sorted([each.name for each in root.iterdir()]) == [".remit", "SOUL.md"]
