@@ -120,7 +120,7 @@ from datetime import timedelta
 from support import Clockwork, put, results, seen, soon, trigger, use
 
 from remit import ScriptedModel, Workspace
-from remit.api.connection_checks import check_connections
+from remit.api.doctor_connections import check_connections
 from remit.api.clients.pairing import Pairing
 from remit.channels.delivery import DeliveryQueue
 

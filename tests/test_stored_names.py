@@ -18,6 +18,7 @@ from temporalio import activity, workflow
 
 import remit
 from remit.cluster import worker, workflows
+from remit.core import registry
 from remit.core.events import PAYLOADS
 from remit.store.fs.layout import DEFAULTS
 
@@ -100,6 +101,11 @@ def test_files_that_owners_override_keep_their_names():
 
 def test_workflows_and_activities_keep_their_names():
     assert set(PINNED["temporal"]) <= temporal_names()
+
+
+def test_a_trigger_condition_keeps_the_keys_of_what_it_has_seen():
+    condition = registry.trigger_conditions()["new-mail"]
+    assert (condition.cursor_key, condition.ids_key) == ("mail", "letters")
 
 
 @pytest.mark.parametrize("kind", ["keys in the marks table", "files in .remit", "other"])

@@ -128,7 +128,7 @@ def tiers(workspace):
     workspace.memory.search("")
     return {
         each.gist.split()[0]: each.tier
-        for each in workspace.memory._looked.notes(lambda cards, _: cards.where("is_claim"))
+        for each in workspace.memory._searcher().notes(lambda cards, _: cards.where("is_claim"))
     }
 
 

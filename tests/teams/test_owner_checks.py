@@ -91,5 +91,5 @@ def test_a_rejection_is_told_in_words(cli, root):
 )
 def test_a_case_cannot_have_one_since_it_could_not_fail(scripted, root, files):
     put(root, skill("sort", "Sorts.") | {f"skills/sort/{name}": text for name, text in files.items()})
-    with pytest.raises(UsageError, match="nobody is asked in a trial"):
+    with pytest.raises(UsageError, match="cannot have an owner check"):
         scripted().tending.cases("sort")
