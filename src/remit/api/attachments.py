@@ -17,11 +17,11 @@ from remit.guard.labels import Labels
 from remit.guard.rules import compile_rules
 from remit.store.config.settings import Settings
 from remit.store.definitions.skill_discovery import discover
-from remit.store.formats import documents
 from remit.store.fs import lookalikes, temporary
 from remit.store.fs.files import describe_error, display_path, expand_home, version, write_atomically
 from remit.store.fs.layout import Layout, real
-from remit.tools.read import missing_file_error, open_text, read_whole_file
+from remit.tools.attached_file import load_attached_file
+from remit.tools.read import missing_file_error
 from remit.tools.skills import render_instructions
 
 ATTACHED = Path("work", "attached")  # in the workspace: where the owner's uploads are kept
@@ -29,11 +29,15 @@ ATTACHED = Path("work", "attached")  # in the workspace: where the owner's uploa
 
 def wrap_document(name: str, text: str, trust: Trust = Trust.LOW) -> PromptPart:
     """Wrap text from a pipe or a program. Nobody has vouched for it, so its trust is low by default."""
+    _require_short(name, text)
+    return PromptPart(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
+
+
+def _require_short(name: str, text: str) -> None:
     if len(text) > ATTACHED_CHARACTERS:
         raise UsageError(
             f"{name} is longer than {ATTACHED_CHARACTERS:,} characters. Name the file in your request instead."
         )
-    return PromptPart(layer="working", name=name, text=text, why="it came with the request", trust=trust, outside=True)
 
 
 def refuse_denied(
@@ -59,13 +63,8 @@ def read_attachment(given_path: Path, layout: Layout, labels: Labels, folder: Pa
             raise UsageError(f"{name} is not a file.")
         if layout.zone(path, folder) is Zone.PRIVATE:
             raise UsageError(f"{name} is one of the workspace's control files, which no model is shown.")
-        if path.suffix.lower() in documents.IMAGE_SUFFIXES:
-            text = "[a picture]"
-            images = [documents.load_picture(read_whole_file(path, name), name)]
-        else:
-            with open_text(path, name) as file:
-                text = wrap_document(name, file.read(ATTACHED_CHARACTERS + 1)).text
-                images = []
+        text, images = load_attached_file(path, name, path.suffix)
+        _require_short(name, text)
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe_error(error)}") from error
     label = labels.of(path)
@@ -76,7 +75,7 @@ def read_attachment(given_path: Path, layout: Layout, labels: Labels, folder: Pa
         why="the owner attached it",
         trust=label.trust,
         cites=(name,),
-        images=tuple(images),
+        images=images,
         saw=saw,
         outside=not label.by_run,
     )
@@ -86,15 +85,11 @@ def read_upload(name: str, data: bytes, media_type: str, trust: Trust) -> Prompt
     """Read a file that came as bytes, without keeping it."""
     suffix = Path(name).suffix.lower() or mimetypes.guess_extension(media_type) or ""
     try:
-        if suffix in documents.IMAGE_SUFFIXES:
-            return wrap_document(name, "[a picture]", trust).model_copy(
-                update={"images": (documents.load_picture(data, name),)}
-            )
         with temporary.folder() as scratch:
             path = Path(scratch, "upload" + re.sub(r"[^\w.]", "", suffix)[:20])
             path.write_bytes(data)
-            with open_text(path, name) as file:
-                return wrap_document(name, file.read(ATTACHED_CHARACTERS + 1), trust)
+            text, images = load_attached_file(path, name, suffix)
+        return wrap_document(name, text, trust).model_copy(update={"images": images})
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot attach it: {describe_error(error)}") from error
 

@@ -14,6 +14,7 @@ from remit.api import fork, request_contract
 from remit.api.action_sheet import Actions
 from remit.api.agents import Agents
 from remit.api.approval_outcome import find_waiting_approval
+from remit.api.approver import ask_approver
 from remit.api.attachments import load_invoked_skill, read_attachment, refuse_denied, wrap_document
 from remit.api.caller_tokens import Callers
 from remit.api.conversations import Conversations
@@ -35,7 +36,6 @@ from remit.core.events import ContextAdded, Event, Failure, Status
 from remit.core.model import Model
 from remit.core.plugin import PluginCheck
 from remit.core.run import Run
-from remit.core.threads import in_thread
 from remit.core.tool import Tool
 from remit.core.trust import Trust
 from remit.core.updates import ignore
@@ -436,14 +436,9 @@ class Workspace:
             approvals = list_pending(self._runtime.journal, run.id)
             if not approvals:
                 break
-            given = await in_thread(functools.partial(approver, approvals))  # it may block, as `input` does
-            if inspect.isawaitable(given):
-                given = await given
-            if given is None:
+            answers = await ask_approver(approver, approvals)
+            if answers is None:
                 break
-            if not isinstance(given, list | tuple) or len(given) != len(approvals):
-                raise UsageError("An approver returns a list with one answer for each approval, or None.")
-            answers = {approval.id: _to_answer(answer) for approval, answer in zip(approvals, given, strict=True)}
             run = await self._runtime.resume(run.id, self._run_options(options), answers)
         if run.status is Status.DONE and run.children:  # work with children has ended, so keep what they noted
             await self.memory.promote(run, only_if_noted=True, model=options.get("model"))
@@ -454,16 +449,6 @@ def _check_model(model: str | Model | None) -> str | Model | None:
     if not (model is None or isinstance(model, str) or hasattr(model, "reply")):
         raise UsageError("A model is a name or a ScriptedModel. For fallbacks, set `model` to a list in remit.toml.")
     return model
-
-
-def _to_answer(given: bool | str | Answer) -> Answer:
-    if isinstance(given, Answer):
-        return given
-    if isinstance(given, bool):
-        return Answer(given)
-    if isinstance(given, str):
-        return Answer(False, given)
-    raise UsageError(f"An approver's answer is True, False, a reason or an Answer, and not {given!r:.80}.")
 
 
 def _collect_checks(until: str | Iterable[str], checks: Iterable[str | Mapping[str, Any]]) -> list[Any]:

@@ -26,10 +26,10 @@ from remit.guard import grants
 from remit.guard.hooks import describe_tool_call
 from remit.guard.rule_matching import path_pattern
 from remit.store.definitions.artifacts import prompt
-from remit.store.formats import documents
 from remit.store.fs.files import describe_error, display_path, expand_home, version
 from remit.store.fs.layout import real
-from remit.tools.read import missing_file_error, open_text, read_whole_file
+from remit.tools.attached_file import load_attached_file
+from remit.tools.read import missing_file_error
 
 SUMMARY_WORDS = 300
 _WHY_HANDED = "its parent handed it on"
@@ -153,30 +153,24 @@ def _load_file(context: RunContext, name: str) -> PromptPart:
     lacks_read_tool = list(grants.list_excess(context.run.grant, ContractSpec(tools=("read",)), context.folder))
     if lacks_read_tool or not context.may_read(path):
         raise AuthorityError(f"This run may not read {name} unasked, so it cannot hand it on.")
-    images = []
     try:
         content = context.stage.content(path)
         if not content.exists():
             raise missing_file_error(path, context.folder)
         if not content.is_file():
             raise UsageError(f"{name} is not a file.")
-        if path.suffix.lower() in documents.IMAGE_SUFFIXES:
-            text = "[a picture]"
-            images.append(documents.load_picture(read_whole_file(content, name), name))
-        else:
-            with open_text(content, name, secrets=context.recorder.secrets) as file:
-                text = file.read(ATTACHED_CHARACTERS)
+        text, images = load_attached_file(content, name, path.suffix, context.recorder.secrets)
     except (RemitError, OSError) as error:
         raise UsageError(f"Cannot hand it on: {describe_error(error)}") from error
     short_name = display_path(path, context.folder)
     return PromptPart(
         layer="working",
         name=short_name,
-        text=text,
+        text=text[:ATTACHED_CHARACTERS],
         why=_WHY_HANDED,
         trust=context.trust_of(path),
         cites=(short_name,),
-        images=tuple(images),
+        images=images,
         saw={str(path): version(content) or ""},
     )
 

@@ -2,13 +2,13 @@
 
 from datetime import timedelta
 
+from remit.api.library_upkeep import LONGEST_HEALTH_DAYS
 from remit.api.rules_trust_and_spending import Spending
 from remit.api.types import UseCount
 from remit.core.errors import UsageError
 from remit.web.console.request import ConsoleRequest, Page, route
 
-MAX_DAYS = 90  # health is measured over no more than this
-PERIODS = (7, 30, MAX_DAYS)
+PERIODS = (7, 30, LONGEST_HEALTH_DAYS)
 ROWS_PER_GROUP = 8
 
 
@@ -55,6 +55,6 @@ async def show_health(request: ConsoleRequest) -> Page:
 
 def _read_days(request: ConsoleRequest) -> int:
     days = request.number("days") or 30
-    if not 1 <= days <= MAX_DAYS:
-        raise UsageError(f"The period should be from 1 to {MAX_DAYS} days.")
+    if not 1 <= days <= LONGEST_HEALTH_DAYS:
+        raise UsageError(f"The period should be from 1 to {LONGEST_HEALTH_DAYS} days.")
     return days
