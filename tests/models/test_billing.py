@@ -168,3 +168,54 @@ def test_thinking_from_before_an_edit_is_left_out(root, hosted):
 
     Workspace(root, tools=[new_tool]).run_sync("And on", after=second)
     assert [SIGNATURE in json.dumps(request) for request in server.requests] == [False, True, True, False]
+
+
+def router(*offers):
+    """OpenRouter with these prices a million, in and out. It takes the dearest allowed, and writes all that it may."""
+
+    def answer(request):
+        ceiling = request.get("provider", {}).get("max_price", {"prompt": 1e9, "completion": 1e9})
+        allowed = [offer for offer in offers if offer[0] <= ceiling["prompt"] and offer[1] <= ceiling["completion"]]
+        if not allowed:
+            return failure(404, "No endpoints found that satisfy the max price for this request")
+        price_in, price_out = max(allowed)
+        tokens_out = request.get("max_tokens") or request.get("max_completion_tokens") or 64_000
+        return charged("Done.", (len(json.dumps(request["messages"])) / 4 * price_in + tokens_out * price_out) / 1e6)
+
+    return answer
+
+
+@pytest.mark.parametrize("model", ["openrouter/auto", "anthropic/claude-sonnet-4.5"])
+@pytest.mark.parametrize("usd", [0.05, 0.5, 5])
+def test_a_router_cannot_pick_a_price_that_passes_the_cap(root, hosted, model, usd):
+    hosted("openrouter", model, router((0.1, 0.4), (3, 15), (30, 150)))
+    run = (workspace := Workspace(root)).run_sync("Go", limits={"usd": usd})
+    assert run.answer == "Done." and 0 < booked(workspace) <= usd
+
+
+@pytest.mark.parametrize(("usd", "status"), [(5, Status.DONE), (0.02, Status.HALTED)])
+def test_a_ceiling_that_is_refused_is_raised_for_as_long_as_the_cap_allows(root, hosted, usd, status):
+    hosted("openrouter", "openrouter/auto", router((30, 150)))
+    assert (workspace := Workspace(root)).run_sync("Go", limits={"usd": usd}).status is status
+    assert booked(workspace) <= usd
+
+
+def test_a_free_model_of_openrouters_is_held_to_its_price(root, hosted):
+    server = hosted("openrouter", "new/unlisted:free", router((0, 0), (3, 15)))
+    server.listing["pricing"] = {"prompt": "0", "completion": "0"}
+    run = Workspace(root).run_sync("Go", limits={"usd": 0})
+    assert (run.answer, run.usage.cost_usd) == ("Done.", 0)
+
+
+def test_a_request_that_may_reach_the_long_context_tier_is_reserved_at_its_rate(root, hosted):
+    """It is estimated at 75,000 tokens. From 200,000 on, a million cost $7.50 to cache and $22.50 out."""
+    server = hosted("anthropic", "claude-sonnet-4-5", sse(anthropic(False)))
+    Workspace(root).run_sync("1 " * 150_000, limits={"usd": 1})
+    assert server.requests[0]["max_tokens"] * 22.5e-6 + 75_000 * 7.5e-6 <= 1
+
+
+@pytest.mark.parametrize(("usd", "least", "most"), [(0.5, 15_000, 20_000), (0, 4096, 4096)])
+def test_the_first_reply_of_a_model_with_no_price_is_limited_as_if_it_were_dear(root, serve, usd, least, most):
+    server = serve(tool("find", query="x"), "Done.")
+    assert Workspace(root).run_sync("Go", limits={"usd": usd}).answer == "Done."
+    assert least <= server.requests[0]["max_tokens"] <= most and "max_tokens" not in server.requests[1]

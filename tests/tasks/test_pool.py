@@ -228,3 +228,26 @@ async def test_a_task_is_not_started_again_over_the_owners_edit_and_one_that_was
     assert (states(workspace), (root / "a.txt").read_text()) == ({"a": "failed", "b": "done"}, "the owner's")
     workspace.undo()
     assert states(workspace)["b"] == "failed"
+
+
+async def test_a_task_that_starts_again_after_a_conflict_has_only_what_its_earlier_tries_left(scripted, root):
+    put(root, task("a") | task("b"))
+    written = asyncio.Barrier(2)
+    tries = []
+
+    async def worker(view):
+        if len(view.messages) == 1:
+            return call("write", path="both.txt", content=view.messages[0].text[-1:])
+        tries.append(view)
+        if len(tries) <= 2:
+            await written.wait()
+        return "Ok."
+
+    workspace = scripted(worker)
+    ledger = workspace._runtime.ledger
+    settle = ledger.settle
+    ledger.settle = lambda entry, model, usd, tokens: settle(entry, model, 0.1, tokens)
+    await workspace.tasks.work(limits={"usd": 1, "tokens": 500_000})
+    [conflicted] = [run for run in workspace.runs() if run.failure == "conflict"]
+    [again] = [run for run in workspace.runs() if run.limits.usd != 1]
+    assert again.limits.usd == pytest.approx(0.8) and again.limits.tokens == 500_000 - conflicted.usage.counted

@@ -1,6 +1,6 @@
 """Plan a goal as task files, and have workers do them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,8 +26,18 @@ class _Runs:
     runtime: Runner
     options: RunOptions
 
-    async def start_or_resume(self, name: str, draw: Callable[[], Contract]) -> Run | None:
-        return await self.runtime.start_or_resume(name, draw, self.options)
+    async def start_or_resume(self, name: str, draw: Callable[[], Contract], earlier: Sequence[Run] = ()) -> Run | None:
+        options = replace(self.options, limits=self._limits_left(earlier)) if earlier else self.options
+        return await self.runtime.start_or_resume(name, draw, options)
+
+    def _limits_left(self, earlier: Sequence[Run]) -> dict[str, float]:
+        """Return the limits for a task's next try: the dollars and tokens that its earlier tries have left."""
+        first = earlier[0].limits
+        limits = {"usd": first.usd, "tokens": first.tokens, **self.options.limits}
+        for run in earlier:
+            limits["usd"] = max(0, limits["usd"] - self.runtime.ledger.use("usd", run=run.id).spent)
+            limits["tokens"] = max(1, int(limits["tokens"] - self.runtime.ledger.use("tokens", run=run.id).spent))
+        return limits
 
     def get(self, name: str) -> Run | None:
         return self.runtime.records.find(name)

@@ -52,5 +52,9 @@ class DeclinedError(ModelError):
     """The provider's filter stopped the reply. It would do so again for the same conversation."""
 
 
+class PriceTooLowError(ModelError):
+    """The provider has nothing to offer under a request's price ceiling. Such a refusal is free."""
+
+
 class ViewTooLongError(ModelError):
     """The request does not fit the model's window."""

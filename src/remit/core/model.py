@@ -69,3 +69,8 @@ class Model(Protocol):
 def is_suggestible(model: Model) -> bool:
     """Whether the model takes any way out that a prompt mentions. This is known only after `window` was called."""
     return bool(getattr(model, "suggestible", False))
+
+
+def takes_price_ceiling(model: Model) -> bool:
+    """Whether the model's provider chooses among prices, and keeps to a view's `price_ceiling`."""
+    return bool(getattr(model, "takes_price_ceiling", False))

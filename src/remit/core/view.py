@@ -90,6 +90,18 @@ class Message:
 
 
 @dataclass(frozen=True)
+class PriceCeiling:
+    """The most that a provider may charge for a call, in dollars: for each token in and out, and for the request."""
+
+    input: float
+    output: float
+    request: float = 0.0
+
+    def times(self, factor: float) -> "PriceCeiling":
+        return PriceCeiling(self.input * factor, self.output * factor, self.request * factor)
+
+
+@dataclass(frozen=True)
 class View:
     """The whole input of one model call: the system prompt, the tools and the messages."""
 
@@ -98,6 +110,7 @@ class View:
     messages: tuple[Message, ...]
     longest_reply: int | None = field(default=None, compare=False)  # in tokens: as many as have been paid for
     answer_schema: dict[str, Any] | None = field(default=None, compare=False)  # for a server that can enforce it
+    price_ceiling: PriceCeiling | None = field(default=None, compare=False)  # the price that has been reserved
 
     @property
     def hash(self) -> str:

@@ -6,17 +6,19 @@ from dataclasses import replace
 from functools import partial
 
 from remit.core import events as ev
-from remit.core.errors import ModelError
-from remit.core.model import Model, Reply, Usage
+from remit.core.errors import ModelError, PriceTooLowError
+from remit.core.model import Model, Reply, Usage, takes_price_ceiling
 from remit.core.updates import Delta, Listener, Notice, Update
-from remit.core.view import View, estimate_tokens
+from remit.core.view import PriceCeiling, View, estimate_tokens
 from remit.engine.run_context import RunContext
-from remit.guard import budget
+from remit.guard import budget, price_ceilings
 from remit.guard.breakers import Halt
 from remit.guard.budget import BudgetLevel, Cap, CostQuote
 from remit.models.retry import Fallback
 
 MARGIN = 1.3  # on our estimate of the input tokens
+TIER_MARGIN = 3  # on top of that, for choosing a price tier: it comes to a token for each byte
+AMPLE_REPLY = 16_000  # tokens; a price ceiling is lowered before a reply is limited to less
 SHARED_REPLY = 4096  # tokens that a child may reserve, however many siblings it has
 
 
@@ -48,11 +50,53 @@ async def paid_reply(context: RunContext, model: Model, view: View, listener: Li
 
 
 async def _make_paid_request(context: RunContext, model: Model, view: View, listener: Listener) -> Reply:
+    """Make one request. If the provider refuses its price ceiling, reserve more and ask again."""
+    estimate = _estimate_cost(context, model, view)
+    quote = estimate
+    if takes_price_ceiling(model):
+        quote = _choose_ceiling(context, estimate, _listed_rates(model, estimate.tokens))
+    while True:
+        try:
+            return await _reserve_and_send(context, model, view, listener, quote, estimate)
+        except PriceTooLowError:
+            higher = quote.ceiling and price_ceilings.raise_ceiling(quote.ceiling)
+            if not higher:
+                raise
+            quote = price_ceilings.quote_at(estimate, higher)
+
+
+def _choose_ceiling(context: RunContext, estimate: CostQuote, listed: PriceCeiling | None) -> CostQuote:
+    """Return the quote at the highest ceiling that leaves room for an ample reply, or else at the lowest."""
+    quotes = [price_ceilings.quote_at(estimate, ceiling) for ceiling in price_ceilings.list_ceilings(listed)]
+    ample = min(AMPLE_REPLY, estimate.wanted)
+    room = _dollars_left(context, quotes[0])
+    return next((quote for quote in quotes if quote.cost("usd", ample) <= room), quotes[-1])
+
+
+def _dollars_left(context: RunContext, quote: CostQuote) -> float:
+    """Return what the tightest cap in dollars leaves, once the open calls have given their reservations back."""
+    return min(cap.limit - cap.use.settled for cap in _all_caps(context, quote) if cap.unit == "usd")
+
+
+def _limit_first_unpriced_reply(context: RunContext, quote: CostQuote, longest_reply: int) -> int:
+    """Limit the reply as if the model were a dear one, until it has shown whether it states a cost."""
+    if quote.usd is not None or any(quote.last):
+        return longest_reply
+    assumed = price_ceilings.quote_at(quote, price_ceilings.ASSUMED)
+    room = _dollars_left(context, quote) - assumed.cost("usd", 0)
+    return min(longest_reply, max(SHARED_REPLY, math.floor(room / price_ceilings.ASSUMED.output)))
+
+
+async def _reserve_and_send(
+    context: RunContext, model: Model, view: View, listener: Listener, quote: CostQuote, estimate: CostQuote
+) -> Reply:
+    """Reserve the `quote`, make the request, and book its cost. An interrupted one is booked by the `estimate`."""
     ledger = context.services.ledger
-    quote = _estimate_cost(context, model, view)
     entry, longest_reply = await _reserve(context, model, quote)
     if longest_reply < quote.wanted or quote.cost("usd", longest_reply):
-        view = replace(view, longest_reply=longest_reply)
+        view = replace(view, longest_reply=longest_reply, price_ceiling=quote.ceiling)
+    elif quote.ceiling:  # a free model must stay free
+        view = replace(view, price_ceiling=quote.ceiling)
     streamed_tokens = 0
 
     def count_and_forward(update: Update) -> None:
@@ -65,7 +109,8 @@ async def _make_paid_request(context: RunContext, model: Model, view: View, list
     try:
         reply = await model.reply(view, count_and_forward)
     except asyncio.CancelledError:
-        usd = None if quote.usd is None else quote.cost("usd", streamed_tokens)
+        booked = quote if estimate.usd is None else estimate
+        usd = None if booked.usd is None else booked.cost("usd", streamed_tokens)
         ledger.settle(entry, model.name, usd, quote.tokens + streamed_tokens)
         raise
     except ModelError as error:
@@ -100,19 +145,28 @@ def _period_caps(context: RunContext) -> list[Cap]:
     return budget.list_window_caps(context.services.ledger, context.settings.budget, now, agents)
 
 
+def _listed_rates(model: Model, tokens: int) -> PriceCeiling | None:
+    """Return the rates of the dearest tier that a request of about so many tokens can fall into."""
+    most = max(1, tokens * TIER_MARGIN)
+    input_cost = model.cost(Usage(input_tokens=most))
+    cost_with_output = model.cost(Usage(input_tokens=most, output_tokens=1000))
+    if input_cost is None or cost_with_output is None:
+        return None
+    return PriceCeiling(input_cost / most, (cost_with_output - input_cost) / 1000)
+
+
 def _estimate_cost(context: RunContext, model: Model, view: View) -> CostQuote:
     tokens = int(view.tokens * context.recorder.view_builder.scale * MARGIN)
-    input_cost = model.cost(Usage(input_tokens=tokens, output_tokens=0))
-    cost_with_output = model.cost(Usage(input_tokens=tokens, output_tokens=1000))
-    output_rate = None
-    if input_cost is not None and cost_with_output is not None:
-        output_rate = (cost_with_output - input_cost) / 1000
-    if input_cost:  # writing to the provider's cache may cost more
-        input_cost = max(input_cost, model.cost(Usage(input_tokens=tokens, cache_write_tokens=tokens)) or 0)
+    rates = _listed_rates(model, tokens)
+    input_cost = model.cost(Usage(input_tokens=tokens))
+    if input_cost and rates:  # writing to the provider's cache may cost more
+        most = tokens * TIER_MARGIN
+        cached = model.cost(Usage(input_tokens=most, cache_write_tokens=most)) or 0
+        input_cost = max(input_cost, tokens * rates.input, cached / TIER_MARGIN)
     options = context.settings.models.get(model.name) or context.settings.models.get(model.name.partition(":")[2])
     wanted = options.max_output if options and options.max_output else budget.LONGEST_REPLY
     last_call = context.services.ledger.last_call(context.run.id, model.name)
-    return CostQuote(tokens, input_cost, output_rate, last_call, wanted)
+    return CostQuote(tokens, input_cost, rates.output if rates else None, last_call, wanted)
 
 
 def _all_caps(context: RunContext, quote: CostQuote) -> list[Cap]:
@@ -140,6 +194,7 @@ async def _reserve(context: RunContext, model: Model, quote: CostQuote) -> tuple
     # Children that work side by side share what one call may reserve, or a few would hold all of a cap.
     share = quote.wanted // math.prod(payer.fan_out or 1 for payer in _payers(context)[1:])
     wanted = min(quote.wanted, max(SHARED_REPLY, share))
+    wanted = _limit_first_unpriced_reply(context, quote, wanted)
     while True:
         with context.services.ledger.locked():
             caps = _all_caps(context, quote)

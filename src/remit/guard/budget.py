@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import cast
 
+from remit.core.view import PriceCeiling
 from remit.store.config.settings import Budget, Caps
 from remit.store.journal.ledger import Ledger, Spending, Unit
 
@@ -123,6 +124,7 @@ class CostQuote:
     usd_per_token: float | None  # coming out
     last: tuple[float, int] = (0.0, 0)  # the dollars and tokens of this run's last call; this one will be no cheaper
     wanted: int = LONGEST_REPLY  # tokens coming out
+    ceiling: PriceCeiling | None = None  # that the provider is told to keep to
 
     def cost(self, unit: Unit, reply: int) -> float:
         """Return the cost of the call in that unit, if the reply has `reply` tokens."""

@@ -16,7 +16,7 @@ from pydantic_ai.settings import ModelSettings
 from remit.core.errors import DeclinedError, ModelError, ViewTooLongError
 from remit.core.model import Reply
 from remit.core.updates import Delta, Listener
-from remit.core.view import View, estimate_tokens
+from remit.core.view import PriceCeiling, View, estimate_tokens
 from remit.models import context_window, convert, errors
 from remit.models.endpoints import COMPATIBLE, EMBEDDED, HOSTED, SERVER_DEFAULT_MODEL, Endpoint
 from remit.models.prices import price_at
@@ -31,6 +31,15 @@ _REQUEST_ERRORS = (AgentRunError, UserError, httpx2.HTTPError, TypeError, Attrib
 _FREE_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 
 warnings.filterwarnings("ignore", module=r"pydantic_ai|genai_prices|google\.genai")
+
+
+def _to_max_price(ceiling: PriceCeiling) -> dict[str, float]:
+    """Return the ceiling as OpenRouter takes it, with tokens priced by the million."""
+    return {
+        "prompt": round(ceiling.input * 1e6, 6),
+        "completion": round(ceiling.output * 1e6, 6),
+        "request": round(ceiling.request, 6),
+    }
 
 
 class Client:
@@ -87,9 +96,13 @@ class Client:
         settings = self._request_settings()
         if view.longest_reply:
             settings["max_tokens"] = min(view.longest_reply, self._longest_reply)
+        extra_body: dict[str, Any] = {}
         if schema:
-            constraint = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
-            settings["extra_body"] = {"response_format": constraint}
+            extra_body["response_format"] = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
+        if view.price_ceiling:
+            extra_body["provider"] = {"max_price": _to_max_price(view.price_ceiling)}
+        if extra_body:
+            settings["extra_body"] = extra_body
         while True:
             try:
                 return self._to_complete_reply(await self._stream(view, listener, settings), view)

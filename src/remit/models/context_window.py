@@ -47,9 +47,10 @@ async def fetch_price(endpoint: Endpoint, http: httpx2.AsyncClient) -> tuple[flo
     try:
         pricing = (await fetch_model_entry(endpoint, http))["pricing"]
         price = float(pricing["prompt"]), float(pricing["completion"])
+        reasoning = float(pricing.get("internal_reasoning") or 0)
     except _NO_ANSWER:
         return None
-    return price if min(price) >= 0 else None
+    return (price[0], max(price[1], reasoning)) if min(price) >= 0 else None
 
 
 async def _ollama_window(endpoint: Endpoint, http: httpx2.AsyncClient) -> int | None:

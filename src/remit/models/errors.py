@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 from pydantic_ai import exceptions as pai
 
-from remit.core.errors import ModelError, ViewTooLongError
+from remit.core.errors import ModelError, PriceTooLowError, ViewTooLongError
 from remit.core.secrets import Secrets
 from remit.models.endpoints import Endpoint
 from remit.store.config.environment import environ
@@ -84,6 +84,8 @@ def explain(error: Exception, endpoint: Endpoint) -> ModelError:
         return ModelError(message, transient=status == 402 and wait is not None, retry_after=wait)
     if _is_too_long(error, status, detail):
         return ViewTooLongError(f"The conversation is too long for {name}: {detail}.")
+    if status == 404 and "max price" in detail:
+        return PriceTooLowError(f"{server} does not offer {endpoint.model} at the price that was reserved: {detail}.")
     if status in (400, 404):
         for phrase, setting in _SETTING_FOR_MISSING_FEATURE.items():
             if phrase in detail:

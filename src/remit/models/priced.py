@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from remit.core.errors import ModelError
-from remit.core.model import Model, Reply, Usage
+from remit.core.model import Model, Reply, Usage, takes_price_ceiling
 from remit.core.updates import Listener
 from remit.core.view import View
 from remit.store.config.settings import Settings
@@ -15,6 +15,7 @@ class PricedModel:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.name = model.name
         self._model = model
+        self.takes_price_ceiling = takes_price_ceiling(model)
         short_name = model.name.partition(":")[2]
         self._price = settings.prices.get(model.name) or settings.prices.get(short_name)
 

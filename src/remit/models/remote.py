@@ -10,7 +10,7 @@ from remit.core.updates import Listener
 from remit.core.view import View
 from remit.models import schema_calls
 from remit.models.endpoints import Endpoint
-from remit.models.prices import price_at, weighted_tokens
+from remit.models.prices import highest_price_at, weighted_tokens
 from remit.store.config.settings import ModelOptions
 from remit.store.fs.layout import Layout
 
@@ -29,6 +29,7 @@ class RemoteModel:
         self._last_bill: Usage | None = None  # the latest call that the provider stated a cost for
         self._window = options.window
         self.suggestible = options.tool_calls == "schema"
+        self.takes_price_ceiling = endpoint.kind == "openrouter"
 
     async def connected(self) -> "Client":
         if self._client is None:
@@ -74,7 +75,7 @@ class RemoteModel:
         if self._stated_price:
             input_price, output_price = self._stated_price
             return usage.input_tokens * input_price + usage.output_tokens * output_price
-        return price_at(self._endpoint, usage)
+        return highest_price_at(self._endpoint, usage)
 
     async def reply(self, view: View, listener: Listener) -> Reply:
         reply = await self._request(view, listener)
@@ -89,9 +90,8 @@ class RemoteModel:
         if not view.tools:
             return await client.request(view, listener, view.answer_schema)
         plain, schema = schema_calls.build_request(view, self._layout)
-        reply = await client.request(
-            replace(plain, longest_reply=view.longest_reply), schema_calls.stream_answer_only(listener), schema
-        )
+        plain = replace(plain, longest_reply=view.longest_reply, price_ceiling=view.price_ceiling)
+        reply = await client.request(plain, schema_calls.stream_answer_only(listener), schema)
         return replace(schema_calls.parse_step(reply, view), native=None)
 
     async def close(self) -> None:

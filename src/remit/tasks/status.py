@@ -76,6 +76,21 @@ class TaskBoard:
             self._finished[run.id] = run
         return run, next_id, tries
 
+    def conflicted_tries(self, card: TaskCard) -> list[Run]:
+        """Return the tries that led up to the card's run by ending in a conflict, oldest first."""
+        earlier: list[Run] = []
+        for number in count():
+            run_id = _run_id(card.pool.key, card.task.name, number)
+            if run_id == card.claim or not self._journal.started(run_id):
+                break
+            run = self._get_run(run_id)
+            is_same_task = run.contract.origin and run.contract.origin[1] == card.task.hash
+            if run.failure is Failure.CONFLICT and is_same_task:
+                earlier.append(run)
+            else:
+                earlier = []
+        return earlier
+
     def cards(self, pool: Pool) -> list[TaskCard]:
         """Return the state of every task in a pool."""
         # One query for the whole pool, since the journal may be on another machine.

@@ -46,8 +46,13 @@ RunningTasks = dict[str, asyncio.Task[None]]  # by card name
 class RunAccess(Protocol):
     """What workers need to start and read runs."""
 
-    def start_or_resume(self, name: str, draw: Callable[[], Contract]) -> Awaitable[Run | None]:
-        """Start or resume the run with this id. Return None if another process has it."""
+    def start_or_resume(
+        self, name: str, draw: Callable[[], Contract], earlier: Sequence[Run] = ()
+    ) -> Awaitable[Run | None]:
+        """Start or resume the run with this id. Return None if another process has it.
+
+        What the `earlier` tries have spent counts against its caps.
+        """
 
     def get(self, name: str) -> Run | None: ...
 
@@ -187,16 +192,19 @@ class Workers:
     def _is_ready(self, card: TaskCard) -> bool:
         return card.state == "open" and (card.claim, card.task.hash) not in self._failed_tasks
 
-    async def _run_once(self, run_id: str, build_contract: Callable[[], Contract]) -> Run | None:
-        run = await self.runs.start_or_resume(run_id, build_contract)
+    async def _run_once(
+        self, run_id: str, build_contract: Callable[[], Contract], earlier: Sequence[Run] = ()
+    ) -> Run | None:
+        run = await self.runs.start_or_resume(run_id, build_contract, earlier)
         if run and (run.failure is Failure.MODEL or run.breaker == "budget"):  # the next would fare no better
             self.outcome.stopped_by = run
         return run
 
     async def do(self, card: TaskCard) -> None:
         """Run one task, and write its result file."""
+        earlier = self.board.conflicted_tries(card)
         try:
-            run = await self._run_once(card.claim, lambda: self._build_task_contract(card))
+            run = await self._run_once(card.claim, lambda: self._build_task_contract(card), earlier)
         except UsageError as error:
             self._failed_tasks.add((card.claim, card.task.hash))
             self.listener(Notice(f"{card.name} cannot start: {error}"))
