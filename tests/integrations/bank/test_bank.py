@@ -213,3 +213,25 @@ def test_a_side_that_nobody_explained_is_a_doubt():
         "2027-01-13 to 2027-01-13: 3 entries, in 70"
     )
     assert total(text, columns=columns, money_out=["ut"], money_in=["inn", "gebyr"]).startswith("2027-01-13")
+
+
+def test_a_payment_that_came_back_is_named_and_the_totals_are_also_given_without_it():
+    text = (
+        "Date,Description,Debit,Credit\n2027-01-13,ACME,299.99,\n2027-01-14,Rent,500.00,\n"
+        "2027-01-15,REVERSAL ACME,,299.99\n2027-01-16,Salary,,500.00\n"
+    )
+    answer = add_up(text, "bank.csv", {})
+    assert "in 799.99, out 799.99" in answer
+    assert "out and in: 299.99 ACME. Without those: 2 entries, in 500.00, out 500.00, net 0.00." in answer
+    assert "returned" not in add_up(text, "bank.csv", {"since": "2027-01-14"})
+
+
+def test_an_entry_shows_its_purpose_and_one_without_a_payee_is_named_by_it():
+    text = (
+        "Konto;Buchungstag;Empfänger;Verwendungszweck;Betrag\nGiro;14.01.27;PayPal;Spotify AB;-10,99\n"
+        "Giro;30.01.27;;Entgelt;-4,90\n"
+    )
+    assert add_up(text, "bank.csv", {}).split("\n")[1:3] == [
+        "2027-01-30 -4.90 Entgelt",
+        "2027-01-14 -10.99 PayPal (Spotify AB)",
+    ]

@@ -14,6 +14,7 @@ class Entry:
     payee: str
     text: str  # the whole row
     balance: Decimal | None = None
+    details: str = ""  # the text of the columns that have no role, such as the purpose
 
     @property
     def value(self) -> Decimal:

@@ -63,6 +63,11 @@ class _Reader:
         self._without_amount: list[int] = []  # lines that have a date, and neither an amount nor a balance
         self._width = max(len(table.header), min((len(row) for _, row in table.rows), default=0))
         self._find_side_column()
+        self._detail_columns = [
+            column
+            for column in range(len(table.header))
+            if column not in table.columns.values() and len({row[column] for _, row in table.rows}) > 1
+        ]
         self._decimal_mark, self._ambiguous_cell = find_decimal_mark(table.cells_of(*MONEY, "balance", "fee"))
         if corrections.decimal:
             self._decimal_mark, self._ambiguous_cell = corrections.decimal, None
@@ -128,7 +133,7 @@ class _Reader:
         }
         confirmed = [line for line in classified.left_out if classified.is_verified and line in balance_rows]
         if confirmed:
-            self._noted["it is a balance, and was not counted"] = confirmed
+            self._noted["it is a balance"] = confirmed
         self._doubted["taken for a balance or a total, and not counted; confirm that with skip, or set count"] = [
             line for line in classified.left_out if line not in confirmed
         ]
@@ -169,10 +174,16 @@ class _Reader:
         else:
             text = " ".join(" ".join(row).split())
             payer = cells.get("payer") if amount > 0 else None
-            other_party = payer or cells.get("payee") or text
-            return Entry(line, day, amount, self._currency(cells), other_party[:80], text, balance)
+            details = self._details(row)
+            other_party = payer or cells.get("payee") or details or text
+            return Entry(line, day, amount, self._currency(cells), other_party[:80], text, balance, details[:80])
         self._doubted.setdefault(problem, []).append(line)
         return None
+
+    def _details(self, row: list[str]) -> str:
+        """Join the row's words that are in no column with a role. Columns that never vary say nothing about it."""
+        cells = (" ".join(row[column].split()) for column in self._detail_columns)
+        return " ".join(cell for cell in cells if re.search(r"[^\W\d_]{3}", cell))
 
     def _is_misshapen(self, row: list[str]) -> bool:
         """Return whether the row has too many cells, or a cell that has swallowed the next rows."""
@@ -259,6 +270,8 @@ class _Reader:
         sentences = [f"Columns taken: {taken}."]
         if unused:
             sentences.append(f"Not used: {', '.join(unused[:30])}.")
+        if not any(entry.currency for entry in self._statement.entries):
+            sentences.append("The totals are in the unit of those columns; no column gives a currency.")
         sentences.append(f'The decimal mark is "{self._decimal_mark}".')
         sentences.append("The balance column agrees." if is_verified else "No balance confirms the sums.")
         return " ".join(sentences)

@@ -9,6 +9,7 @@ from remit.core.errors import ToolError
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.integrations.bank.columns import ROLES
+from remit.integrations.bank.refunds import find_refunds
 from remit.store.formats.encoding import decode
 from remit.store.fs.files import display_path
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from remit.integrations.bank.entry import Entry
 
 MAX_LINES = 60
+MAX_REFUNDS_NAMED = 10
 MAX_BYTES = 50_000_000
 _CORRECTIONS = ("columns", "decimal", "month_first", "flip", "money_out", "money_in", "skip", "count")
 
@@ -38,6 +40,26 @@ def _format_totals(entries: Sequence["Entry"]) -> str:
     return "; ".join(totals)
 
 
+def _format_entry(entry: "Entry") -> str:
+    line = f"{entry.day} {_format_amount(entry.value)} {entry.payee}"
+    if entry.details and entry.details != entry.payee:
+        line += f" ({entry.details})"
+    return line
+
+
+def _describe_refunds(entries: Sequence["Entry"]) -> list[str]:
+    """Say which payments came back, and give the totals without them."""
+    pairs = find_refunds(entries)
+    if not pairs:
+        return []
+    named = [f"{_format_amount(refund.value)} {payment.payee}" for payment, refund in pairs[:MAX_REFUNDS_NAMED]]
+    if len(pairs) > MAX_REFUNDS_NAMED:
+        named.append(f"{len(pairs) - MAX_REFUNDS_NAMED} more")
+    paired_lines = {entry.line for pair in pairs for entry in pair}
+    rest = _format_totals([entry for entry in entries if entry.line not in paired_lines]) or "nothing"
+    return [f"Paid and later returned, so counted as both out and in: {'; '.join(named)}. Without those: {rest}."]
+
+
 def _report(entries: Sequence["Entry"], by: str | None) -> list[str]:
     """Return the totals, then a line for each month, payee or entry."""
     in_order = sorted(entries, key=lambda entry: entry.day)
@@ -50,10 +72,10 @@ def _report(entries: Sequence["Entry"], by: str | None) -> list[str]:
         costliest_first = sorted(groups, key=lambda payee: sum(entry.value for entry in groups[payee]))
         lines = [f"{payee}: {_format_totals(groups[payee])}" for payee in costliest_first]
     else:
-        lines = [f"{entry.day} {_format_amount(entry.value)} {entry.payee}" for entry in reversed(in_order)]
+        lines = [_format_entry(entry) for entry in reversed(in_order)]
     if len(lines) > MAX_LINES:
         lines[MAX_LINES:] = [f"[{len(lines) - MAX_LINES} more; the first line covers them too]"]
-    return [f"{in_order[0].day} to {in_order[-1].day}: {_format_totals(entries)}", *lines]
+    return [f"{in_order[0].day} to {in_order[-1].day}: {_format_totals(entries)}", *lines, *_describe_refunds(entries)]
 
 
 def add_up(text: str, name: str, arguments: dict[str, Any]) -> str:
