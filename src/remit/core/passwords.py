@@ -11,14 +11,17 @@ _WORD = (
 _NAMES_A_PASSWORD = re.compile(rf"{_WORD}|\b(?:secret|token|api[ _-]?key)s?\b", re.IGNORECASE)
 _MENTION = re.compile(rf"(?:{_WORD})(?P<rest>(?:[^\n.!?]|[.!?](?=\S)){{0,200}})", re.IGNORECASE)
 _STATED = re.compile(r"(?:\b(?:is|was|to)(?: now)?:?|[:=])\s+(?P<value>\S.*)", re.IGNORECASE)
+# A word of eight or more characters that ends its line, after a label or a user's name.
+_LABELLED_WORD = re.compile(r"(?:[:=]| /)[ \t]+(?P<value>[!-~]{8,64})[ \t\r]*$", re.MULTILINE)
 _DELIMITERS = "|\t;,"
 _AROUND_VALUE = " \t\r\"'`*()“”„‘’"  # noqa: RUF001 (these quotes are meant)
 _LONGEST_HEADING = 40  # characters
 
 
 def find_passwords(text: str) -> set[str]:
-    """Return the values in a table's password column, and those that a sentence gives as a password."""
-    values = {value.strip(_AROUND_VALUE) for value in (*_find_in_tables(text), *_find_in_sentences(text))}
+    """Return the values of password columns, those that a sentence calls a password, and those shaped like one."""
+    found = (*_find_in_tables(text), *_find_in_sentences(text), *_find_after_labels(text))
+    values = {value.strip(_AROUND_VALUE) for value in found}
     return {value for value in values if value.strip("-: ")}
 
 
@@ -31,6 +34,16 @@ def _find_in_sentences(text: str) -> Iterator[str]:
         for word in re.findall(r"[!-~]{4,}", mention["rest"]):
             if re.search(r"\d", word) and not re.fullmatch(r"\d{4}-\d\d-\d\d\S*", word):
                 yield word.rstrip(",;")
+
+
+def _find_after_labels(text: str) -> Iterator[str]:
+    """Yield each labelled word that mixes capitals, small letters and digits, whatever the label's language."""
+    for match in _LABELLED_WORD.finditer(text):
+        word = match["value"].strip(_AROUND_VALUE + ",;")
+        is_mixed = all(re.search(kind, word) for kind in ("[a-z]", "[A-Z]", r"\d"))
+        is_path_or_code = re.search(r"[/\\()\[\]<>]|\.[a-z]{1,5}$", word)
+        if is_mixed and not is_path_or_code:
+            yield word
 
 
 def _find_in_tables(text: str) -> Iterator[str]:

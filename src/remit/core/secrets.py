@@ -31,14 +31,17 @@ _QUOTING_FIELDS = frozenset(
 )
 _WORD = r"(?:passw(?:or)?d|passphrase|passcode|\bpass|_pass|pwd|\bpin)"
 _KEY = r"(?:(?:api|access|secret|private)[_ -]?keys?|[_-]key|token|secret|credentials?)(?:_[a-z_]{1,20})?"
-_BETWEEN = r"""(?: \([^)\n]{1,30}\))?[*`"'\\]{0,3}(?:: str)?(?:[ \t]{0,9}(?:=>|[:=|>])| is\b)[*`]{0,2}\s{0,9}"""
+_LABEL_END = r"""(?: \([^)\n]{1,30}\))?[*`"'\\]{0,3}(?:: str)?"""
+_SIGN = _LABEL_END + r"[ \t]{0,9}(?:=>|[:=|>])[*`]{0,2}\s{0,9}"
+_IS = _LABEL_END + r" is\b:?[*`]{0,2}\s{0,9}"
 _QUOTED = r"""(?P<quote>\\?["'`])(?:(?!(?P=quote)).){1,500}"""
-# A password may hold any character, so it goes to the end of its line.
+# A password may hold any character, so it goes to the end of its line, or in prose to the end of its sentence.
 _LABELLED = [
     re.compile(rf"(?i)(?P<label>{label})(?:{_QUOTED}|{bare})")
     for label, bare in (
-        (_WORD + _BETWEEN, r"[^\s|<][^\n|<]*"),
-        (_KEY + _BETWEEN.replace(r"| is\b", ""), r"\S{6,}"),
+        (_WORD + _SIGN, r"[^\s|<][^\n|<]*"),
+        (_WORD + _IS, r"[^\s|<](?:[^\n|<.]|\.(?=\S))*"),
+        (_KEY + _SIGN, r"\S{6,}"),
         (r"--(?:password|token|api-key) |\blogin \S+\s+password |\bcurl\b[^\n]{0,200} -u ", r"\S+"),
         (r"""authorization["']?: ?["']?\w+ |\bbearer (?=\S{16})""", r"""[^\s"']+"""),
     )

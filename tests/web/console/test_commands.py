@@ -95,6 +95,28 @@ async def test_the_console_previews_a_shared_run_and_masks_more_on_request(scrip
     assert "and ask [secret]" in saved and "Petra" not in saved and "Marmalade77" not in saved
 
 
+async def test_saving_a_shared_run_masks_what_was_typed_and_not_yet_applied(scripted, browse):
+    workspace = scripted("Ask Petra.")
+    run = await workspace.run("Whom do I ask?")
+    tab = await browse(workspace)
+    await tab.page.goto(f"/runs/{run.id}/share")
+    await tab.page.get_by_label("Also mask").fill("Petra")
+    async with tab.page.expect_download() as saving:
+        await tab.page.get_by_role("link", name="Save as a file").click()
+    saved = (await (await saving.value).path()).read_text()
+    assert "Ask [secret]" in saved and "Petra" not in saved
+
+
+def test_a_shared_page_masks_a_password_in_any_case_and_under_any_label(cli):
+    cli.script(
+        "Not sommer&regen2026! Try these.\nWLAN-Schlüssel: gelbe7Giraffe\nadmin / Fr1tz!box22\nFile: Plan2027.pdf"
+    )
+    cli("run", "No wifi. The password is Sommer&Regen2026! and I tried it twice. Check the router too.")
+    page = cli("show", "--html").out
+    assert not [part for part in ("egen2026", "gelbe7", "Fr1tz", "[secret]!") if part in page]
+    assert "Plan2027.pdf" in page and "Check the router too." in page
+
+
 @pytest.mark.parametrize("text", ["input_tokens: 123456", "The key: to be patient.", "a task-based-approach-to-it-all"])
 def test_ordinary_words_are_not_masked(text):
     assert mask_by_shape(text) == text

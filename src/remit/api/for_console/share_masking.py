@@ -55,6 +55,10 @@ class ShareMasker:
         for secret in sorted(secrets, key=len, reverse=True):
             if secret in self._hidden:
                 text = re.sub(re.escape(secret), MASK, text, flags=re.IGNORECASE)
+            elif re.search(r"\d", secret):  # no ordinary word, so any case and a closing mark are part of it
+                text = re.sub(
+                    rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])[!?]*", MASK, text, flags=re.IGNORECASE
+                )
             elif secret in text:
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(secret)}(?![A-Za-z0-9])", MASK, text)
         text = mask_by_shape(self._secrets.mask(text))

@@ -329,11 +329,23 @@ function afterPosting({ form, values }, { said, to, ok }) {
   redraw();
 }
 
+// A link inside a form saves a file that depends on the form's fields, so those are posted first.
+async function download(link) {
+  const form = link.closest("form[data-post]");
+  if (form) {
+    const body = new URLSearchParams(new FormData(form));
+    const { json, status } = await request(form.dataset.post, { method: "POST", body });
+    if (!json || json.error) throw new Error(json?.error ?? unexplained(status));
+    redraw();
+  }
+  await saveFile(link.href);
+}
+
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[download]");
   if (!link) return;
   event.preventDefault();
-  saveFile(link.href).catch((error) => say(`The file was not saved. ${error.message}`, "failed"));
+  download(link).catch((error) => say(`The file was not saved. ${error.message}`, "failed"));
 });
 
 // --- Typing
