@@ -177,13 +177,18 @@ def _undo_notes(context: RunContext) -> Iterator[PromptPart]:
     for run_id, event in context.recorder.conversation.undone.items():
         assert isinstance(event.payload, ev.Undone)
         paths = event.payload.paths
-        names = [display_path(path, context.folder) for path in paths[:10]] if event.trust >= trust else []
+        names = [_name_undone(path, context.folder) for path in paths[:10]] if event.trust >= trust else []
         if len(paths) > len(names):
             names.append(counted(len(paths) - len(names), "other file" if names else "file"))
         note = request_context.note_part(
             context.layout, "undone", "the owner undid a turn", trust, text=", ".join(names)
         )
         yield note.model_copy(update={"name": f"undone {run_id}"})
+
+
+def _name_undone(path: str, folder: Path) -> str:
+    name = display_path(path, folder)
+    return name if Path(path).exists() else f"{name} (gone)"
 
 
 async def _run_session_start_hooks(context: RunContext) -> list[PromptPart]:

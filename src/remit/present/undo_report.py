@@ -18,9 +18,12 @@ class Line:
 
 def describe_undo(report: UndoReport, folder: Path) -> list[Line]:
     """Return a line for each thing that was restored, removed or left. Paths are relative to `folder`."""
+    moves = {path: origin for path, origin in report.moved_back.items() if path in report.restored}
+    vacated = set(moves.values())
     lines = [
-        *_list_files("Restored", report.restored, folder),
-        *_list_files("Removed", report.removed, folder),
+        *_list_moves(moves, folder),
+        *_list_files("Restored", [path for path in report.restored if path not in moves], folder),
+        *_list_files("Removed", [path for path in report.removed if path not in vacated], folder),
         *(Line(text) for text in report.refs),
         *(Line(f"Left {display_path(path, folder)} as it is: {why}.", True) for path, why in report.kept.items()),
     ]
@@ -41,6 +44,17 @@ def describe_undo(report: UndoReport, folder: Path) -> list[Line]:
         lines.append(Line(f"{text} Not all of that is undone.", True))
     if report.copies:
         lines.append(Line(f"The versions that undo took away are in {report.copies}."))
+    return lines
+
+
+def _list_moves(moves: dict[Path, Path], folder: Path) -> list[Line]:
+    listed = [(path, origin) for path, origin in moves.items() if ".git" not in path.parts]
+    lines = [
+        Line(f"Moved {display_path(origin, folder)} back to {display_path(path, folder)}")
+        for path, origin in listed[:MOST_LISTED]
+    ]
+    if len(listed) > MOST_LISTED:
+        lines.append(Line(f"Moved {counted(len(listed) - MOST_LISTED, 'more file')} back"))
     return lines
 
 

@@ -267,7 +267,7 @@ def test_the_model_is_told_once_of_an_undo(chat):
     chat()
     chat()
     request = seen(chat.workspace.model.views[-1])
-    assert request.count("The owner undid") == 1 and "before it: src/a.py." in request
+    assert request.count("The owner undid") == 1 and "before it: src/a.py" in request
 
 
 def test_what_git_ignores_is_named_but_neither_counted_nor_shown(chat, project):

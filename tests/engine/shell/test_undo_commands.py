@@ -8,6 +8,7 @@ import pytest
 from support import eventually, git, on_disk, processes_in, put, results, sh
 
 from remit import ScriptedModel, Workspace, call
+from remit.present.undo_report import describe_undo
 from remit.store.config.settings import Sandbox
 from remit.store.undo import history_expiry
 
@@ -121,5 +122,8 @@ def test_undo_names_the_job_that_it_stops_and_a_move_is_told_as_one(root, projec
     with Workspace(root, folder=project, model=ScriptedModel([*steps, "Done."])) as workspace:
         run = workspace.run_sync("Go")
         assert "src/a.py was moved to a.py." in map(workspace.conversations.diff_of, run.changes)
-        assert workspace.undo(run).stopped_jobs == ["sleep 600"]
+        report = workspace.undo(run)
+        assert report.stopped_jobs == ["sleep 600"]
+        told = [line.text for line in describe_undo(report, project) if "a.py" in line.text]
+        assert told == ["Moved a.py back to src/a.py"]
         eventually(lambda: not processes_in(project))

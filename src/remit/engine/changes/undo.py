@@ -26,6 +26,7 @@ class UndoReport:
     run: str
     restored: list[Path] = field(default_factory=list)
     removed: list[Path] = field(default_factory=list)  # the run had created them
+    moved_back: dict[Path, Path] = field(default_factory=dict)  # where a restored file was, by where it is now
     kept: dict[Path, str] = field(default_factory=dict)  # what could not be undone, and why
     refs: list[str] = field(default_factory=list)  # what was done to git's refs, in words
     others: list[Path] = field(default_factory=list)  # changed while a command ran, and not by it
@@ -148,6 +149,7 @@ class _Undoer:
             self.report.removed.append(path)
         if not at_origin or at_origin[-1].moved_from:
             self.report.restored.append(origin)
+        self.report.moved_back[origin] = self.report.moved_back.pop(path, path)
 
     def _restore_files(self, made_folders: set[str]) -> None:
         """Restore each file. Removals come first: what was a folder may have become a file, or the reverse."""

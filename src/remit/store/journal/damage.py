@@ -16,7 +16,7 @@ class DamagedError(StorageError):
         command = f"remit verify --reseal -w {shlex.quote(str(state.parent))}"
         super().__init__(
             f"The journal is damaged: {problem}. Nothing runs until it is repaired; your files are untouched. "
-            f"`{command}` repairs it, and keeps all that can be read."
+            f"`{command}` repairs it, and keeps all that can be read. Or use `remit restore` with a backup."
         )
         self.problem = problem
 
