@@ -22,6 +22,11 @@ _ONLINE_COMMANDS = {
     r"|(scp|sftp)\b|gh \w+ (create|comment|merge|edit|review)",
 }
 _DELETES = re.compile(rf"(rm|rmdir|unlink|shred|truncate)( |$)|find\b.* -delete|{_GIT} (clean|rm)( |$)|gh \w+ delete")
+_OVERWRITES = re.compile(r"(shred|truncate)( |$)")
+_WRITES_INTO_NO_FILE = re.compile(
+    r"(rm|rmdir|unlink|mv|mkdir|cd|pwd|ls|du|df|stat|echo|true|test|git (rm|mv|clean|status))( |$)"
+    r"|find (?!.*-(exec|ok|fprint|fls))"
+)
 _ONLINE = re.compile(
     r"(curl|wget|ssh|scp|sftp|rsync|nc|ncat|telnet|ftp|http|https|lynx|w3m|gh|glab|aws|gcloud|az)( |$)"
     rf"|{_GIT}( subtree| lfs)? (clone|fetch|pull|ls-remote|push|(remote|submodule) update)( |$)|.*\bhttps?://"
@@ -37,6 +42,16 @@ _NAMES = {
 
 def deletes(parsed: ParsedCommand) -> bool:
     return any(map(_DELETES.match, parsed.hidden))
+
+
+def overwrites(parsed: ParsedCommand) -> bool:
+    """Whether the command deletes by writing into a file, which destroys it under each of its names."""
+    return any(map(_OVERWRITES.match, parsed.hidden))
+
+
+def only_unlinks(parsed: ParsedCommand) -> bool:
+    """Whether the command can remove or rename files, but cannot write into one."""
+    return not parsed.unclear and all(map(_WRITES_INTO_NO_FILE.match, parsed.parts))
 
 
 def goes_online(parsed: ParsedCommand) -> bool:

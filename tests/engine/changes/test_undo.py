@@ -1,5 +1,7 @@
+import errno
 import os
 import shutil
+import time
 
 import pytest
 from hypothesis import given
@@ -7,6 +9,7 @@ from hypothesis import strategies as st
 from support import put
 
 from remit import ScriptedModel, UsageError, Workspace, call
+from remit.store.undo.history_expiry import expire
 
 
 def tree(folder):
@@ -103,8 +106,9 @@ def test_a_new_workspace_is_closed_to_other_users(tmp_path):
 
 
 @pytest.mark.needs("bwrap", "git")
-@pytest.mark.parametrize("command", ["rm -r videos", "mv videos/*.mp4 .", "mv videos/big.mp4 a; echo > a"])
+@pytest.mark.parametrize("command", ["rm -r videos", "mv videos/*.mp4 .", "mv videos/big.mp4 a; rm a"])
 def test_a_large_file_is_moved_or_deleted_unasked_and_comes_back(work, root, project, command):
+    put(root, {"remit.toml": "[sandbox]\nhistory_mb = 10"})
     video(project / "videos" / "big.mp4")
     run = work(command)
     assert run.status == "done" and not (project / "videos/big.mp4").exists()
@@ -116,10 +120,60 @@ def test_a_large_file_is_moved_or_deleted_unasked_and_comes_back(work, root, pro
 
 @pytest.mark.needs("bwrap", "git")
 @pytest.mark.parametrize("command", ["rm -r videos", "mv videos/big.mp4 ."])
-def test_a_command_asks_about_a_file_that_is_larger_than_the_room_for_copies(work, root, project, command):
-    put(root, {"remit.toml": "[sandbox]\nhistory_mb = 10"})
+def test_a_command_asks_about_a_large_file_that_cannot_be_linked(work, project, command, monkeypatch):
+    link = os.link
+
+    def link_on_one_disk(source, target, **options):
+        if str(source).endswith(".mp4"):
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        link(source, target, **options)
+
+    monkeypatch.setattr(os, "link", link_on_one_disk)
     video(project / "videos" / "big.mp4")
     reasons = []
     run = work(command, approver=lambda asked: [reasons.append(asked[0].reason) or True])
-    assert "videos/big.mp4 is too large" in reasons[0] and not (project / "videos/big.mp4").exists()
+    assert "permanent" in reasons[0] and "videos/big.mp4 is too large" in reasons[0]
+    assert not (project / "videos/big.mp4").exists()
     assert bool(work.workspace.undo(run).kept) is command.startswith("rm")
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize("command", ["mv big.mp4 a; echo > a", "cp src/a.py big.mp4; rm big.mp4", "rm x >big.mp4"])
+def test_no_command_writes_into_a_large_file_on_the_way_to_deleting_it(work, project, command):
+    video(project / "big.mp4")
+    work(command)
+    assert (project / "big.mp4").read_bytes().startswith(b"A film")
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize("commands", [["mv -f new.txt big.mp4"], ["rm big.mp4", "echo x > big.mp4"]])
+def test_a_large_file_that_was_replaced_comes_back(work, project, commands):
+    video(project / "big.mp4")
+    put(project, {"new.txt": "New"})
+    run = work(*commands)
+    assert (project / "big.mp4").stat().st_size < 9 and not work.workspace.undo(run).kept
+    assert (project / "big.mp4").read_bytes().startswith(b"A film") and (project / "new.txt").read_text() == "New"
+
+
+@pytest.mark.needs("bwrap", "git")
+def test_large_files_of_one_size_and_date_each_come_back_as_they_were(work, project):
+    for name in "abc":
+        with (project / name).open("wb") as file:
+            file.write(name.encode())
+            file.truncate(33 * 1024 * 1024)
+        os.utime(project / name, (1e9, 1e9))
+    run = work("rm a b", "true")
+    assert not work.workspace.undo(run).kept
+    assert [(project / name).read_bytes()[:1] for name in "abc"] == [b"a", b"b", b"c"]
+
+
+@pytest.mark.needs("bwrap", "git")
+@pytest.mark.parametrize(("days", "is_kept"), [(29, True), (31, False)])
+def test_a_deleted_large_file_is_kept_for_history_days(work, project, days, is_kept):
+    video(project / "big.mp4")
+    run = work("rm big.mp4")
+    runtime = work.workspace._runtime
+    for _ in range(2):
+        expire(runtime.layout, runtime.history, runtime.settings.sandbox, time.time() + days * 86_400)
+    work.workspace.undo(run)
+    assert (project / "big.mp4").exists() is is_kept

@@ -127,12 +127,11 @@ def test_undo_covers_commands_and_the_closing_line_lists_deletions(cli, root):
 def test_what_undo_cannot_restore_asks_or_is_out_of_reach(shell, root, folder):
     put(folder, {"video": "", "a": "a", "b": "b"})
     os.truncate(folder / "video", 40_000_000)
-    put(root, {"remit.toml": "[sandbox]\nhistory_mb = 10"})
     assert outcomes(shell(f"{sys.executable} -c \"import os; os.remove('video')\"")) == ["error"]
-    assert shell("rm vid*").status is Status.WAITING
+    assert shell("shred -n0 -u vid*").status is Status.WAITING
     [approval] = Workspace(root).approvals()
-    assert "undo cannot restore" in approval.reason and not approval.always
-    shell("rm video", approver=lambda approvals: [True])
+    assert "a permanent deletion" in approval.reason and not approval.always
+    shell("shred -n0 -u video", approver=lambda approvals: [True])
     assert not (folder / "video").exists()
     put(root, {"remit.toml": "[sandbox]\nundo_files = 1"})
     assert shell("ls").status is Status.WAITING

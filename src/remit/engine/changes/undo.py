@@ -216,10 +216,12 @@ class _Undoer:
         self.report.removed.append(path)
 
     def _replace(self, path: Path, version: str, mode: int | None, last: ev.Changed) -> None:
+        link = self._history.large_files.find(path, version)
+        if link:
+            self._put_back_large_file(link, path)
+            return
         self._check_size(path)
         content = self._history.get(version)
-        if content is None and self._history.large_files.put_back(version, path):
-            return
         if content is None:
             raise RemitError("its earlier version was too large to keep, has expired, or is missing")
         if path.is_file() and not path.is_symlink():
@@ -231,6 +233,15 @@ class _Undoer:
             for folder, _, _ in os.walk(path, topdown=False):
                 Path(folder).rmdir()  # fails unless it is empty
         restore(path, content, mode)
+
+    def _put_back_large_file(self, link: Path, path: Path) -> None:
+        """Move a kept file back. Whatever has taken its place is moved aside, which needs no room either."""
+        if path.is_dir() and not path.is_symlink():
+            path.rmdir()  # fails unless it is empty
+        elif os.path.lexists(path):
+            safe_open.move(path, real(self._choose_aside_path(path)))
+            self.report.copies = self._aside
+        safe_open.move(link, path)
 
     def _check_size(self, path: Path) -> None:
         if os.path.lexists(path) and path.lstat().st_size > HASHED_BYTES:

@@ -123,7 +123,7 @@ class Watcher:
         if set(watch_markers.all_markers(self._stores.layout)) <= {self._marker}:  # else another run may need them
             versions = set(map(version_of, self.base.files.values()))
             self.baseline.keep_only(versions)
-            self._stores.history.large_files.release(versions)
+            self._stores.history.large_files.release(self.base.unkept)
         write_atomically(self._cache, json.dumps(vars(self.base)).encode(), durable=False)
         self._saved_snapshot = Snapshot(dict(self.base.files))
 

@@ -145,7 +145,7 @@ class _HintFinder:
         if str(path) in self._shell.watcher.base.unkept:
             return (
                 f"{name} is too large for undo, so it is read-only. Write the result to a new file; "
-                "to move or delete it, name it in `mv` or `rm`."
+                "to move or delete it, name it in `mv` or `rm`, in a command that does nothing else."
             )
         if self._plan.mirror:
             return f"Your writes are staged, and {name} is only borrowed from the real folder, so it is read-only."

@@ -15,7 +15,7 @@ from remit.engine.shell.change_watcher import Watcher
 from remit.engine.shell.git_permissions import GitUse
 from remit.engine.shell.protected_file_changes import is_workspaces_own, made_by_commands
 from remit.engine.shell.push_preview import Push
-from remit.engine.shell.snapshot_entries import size_of, version_of
+from remit.engine.shell.snapshot_entries import version_of
 from remit.guard import irreversible, shell_parser
 from remit.guard.actions import describe_call
 from remit.guard.rule_matching import applies, path_pattern, restricts
@@ -87,15 +87,12 @@ class Visibility:
         large = self._large_files_named()
         if deletes and (not self._base.complete or self._names_packs()):
             return "a deletion that undo cannot restore"
-        if not large:
-            return None
-        size = sum(size_of(self._base.files[name]) for name in large)
-        limit = self._context.settings.sandbox.history_mb * 10**6
-        if self._context.history.large_files.has_room(size, limit):
-            return None
-        change = "a deletion" if deletes else "a move"
-        name = display_path(large[0], self._context.folder)
-        return f"{change} that undo cannot restore from a copy, since {name} is too large"
+        overwrites = irreversible.overwrites(self._parsed)
+        for path in map(Path, large):
+            if overwrites or not self._context.history.large_files.can_keep(path):
+                change = "a permanent deletion" if deletes else "a move that may be permanent"
+                return f"{change}, since {display_path(path, self._context.folder)} is too large for undo to copy"
+        return None
 
     def _large_files_named(self) -> list[str]:
         """List the files too large for the history that it deletes, or moves. One moves with its folder anyway."""
@@ -234,18 +231,23 @@ class Visibility:
                 if real(path) == path and context.trust_of(path) >= Trust.MEDIUM:
                     plan.access[path] = "read"
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
-        if base.complete and action.reach == "sandbox" and not action.lasting:
-            large_files = context.history.large_files
-            named = self._large_files_named()
-            copied = {name for name in named if large_files.copy(Path(name), version_of(base.files[name]))}
-            for name in set(base.unkept) - copied:
+        if base.complete and action.reach == "sandbox":
+            is_agreed = "undo" in (action.lasting or "")
+            named = self._large_files_named() if is_agreed or irreversible.only_unlinks(self._parsed) else []
+            kept = self._keep_large_files(named)
+            for name in set(base.unkept).difference(named if is_agreed else kept):
                 plan.restrict(Path(name), "read", pinned=False)
-        elif action.lasting:
-            context.history.large_files.hold(base)
+        else:
+            self._keep_large_files(base.unkept)
         if base.complete:
             for path in self._protected_packs(use):
                 plan.restrict(path, "read", pinned=False)
         return plan
+
+    def _keep_large_files(self, names: list[str]) -> list[str]:
+        """Link the files for undo, and return those that could be linked."""
+        large_files = self._context.history.large_files
+        return [name for name in names if large_files.keep(Path(name), version_of(self._base.files[name]))]
 
     def _protected_packs(self, use: GitUse) -> list[Path]:
         """List the git packs, or their folders, that must stay read-only.

@@ -26,7 +26,7 @@ def expire(layout: Layout, history: History, settings: Sandbox, now: float) -> N
     cutoff = min(now, last_time) - settings.history_days * _DAY
     most_bytes = settings.history_mb * 10**6
     if not watch_markers.all_markers(layout):
-        history.large_files.expire(cutoff, most_bytes)
+        history.large_files.expire(cutoff)
     added = history.added_bytes
     history.added_bytes = 0
     size += added

@@ -1,22 +1,23 @@
 """Keep the files that are too large for the history, when a command is about to move or delete one.
 
-A file that fits the size limit is copied. A larger one needs the owner's approval, and is then kept by a hard link.
+Each is kept by a hard link, which takes no time and no room. A link is no protection against writing into the file.
 """
 
 import os
-import shutil
+import time
+import uuid
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
-from remit.store.fs import files, safe_open
-from remit.store.undo.snapshot import Snapshot
+from remit.core.base import digest
+from remit.store.fs import files
 
 LARGE = "large"
 
 
 class LargeFiles:
-    """Copies of and hard links to large files, each named by its version."""
+    """Hard links to large files, each named by the file's version, the hash of its path and the time of linking."""
 
     def __init__(self, state: Path) -> None:
         self._folder = state / "snapshots" / LARGE
@@ -30,50 +31,67 @@ class LargeFiles:
                     count += 1
         return count
 
-    def has_room(self, size: int, most_bytes: int) -> bool:
-        """Whether copies of this size fit the limit, and leave the disk as much room again."""
-        return size <= most_bytes and 2 * size < shutil.disk_usage(self._folder.parent.parent).free
+    def can_keep(self, path: Path) -> bool:
+        """Whether the file can be linked. One on another disk cannot, nor one on a disk that has no hard links."""
+        trial = self._folder / f"trial-{uuid.uuid4().hex}-0"
+        is_linked = self._link(path, trial)
+        if is_linked:
+            trial.unlink(missing_ok=True)
+        return is_linked
 
-    def copy(self, path: Path, version: str) -> bool:
-        """Copy the file, and return whether there is now a whole copy. One cut short has another version."""
-        held = self._folder / version
-        with suppress(OSError):
-            if files.version(held) != version or held.stat().st_nlink > 1:
-                self._folder.mkdir(parents=True, exist_ok=True)
-                held.unlink(missing_ok=True)
-                shutil.copy2(path, held)
-        return files.version(held) == version
-
-    def release(self, versions: Collection[str]) -> None:
-        """Stop keeping these versions, which the project still has."""
-        for kept in self._folder.glob("*"):
-            if kept.name in versions:
-                kept.unlink(missing_ok=True)
-
-    def hold(self, snapshot: Snapshot) -> None:
-        """Link each large file of the snapshot. One on another disk cannot be linked."""
-        for name in snapshot.unkept:
-            with suppress(OSError):
-                self._folder.mkdir(parents=True, exist_ok=True)
-                os.link(name, self._folder / snapshot.files[name][1], follow_symlinks=False)
-
-    def put_back(self, version: str, path: Path) -> bool:
-        """Move a held file to a path where there is nothing. Return whether it was held, and unchanged."""
-        held = self._folder / version
-        if os.path.lexists(path) or files.version(held) != version:
+    def keep(self, path: Path, version: str) -> bool:
+        """Link the file, and return whether that version of it is now kept."""
+        if files.version(path) != version:
             return False
-        safe_open.move(held, path)
+        prefix = _prefix(path, version)
+        link = self._folder / f"{prefix}-{time.time_ns()}"
+        if not self._link(path, link):
+            return False
+        for earlier in self._folder.glob(f"{prefix}-*"):
+            with suppress(OSError):
+                if earlier != link and earlier.samefile(link):
+                    earlier.unlink()
         return True
 
-    def expire(self, cutoff: float, most_bytes: int) -> None:
-        """Let go of the files that were not deleted after all. Of the others, keep the newest that fit."""
-        held = []
+    def _link(self, path: Path, link: Path) -> bool:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            os.link(path, link)
+        except OSError:
+            return False
+        return True
+
+    def release(self, paths: Collection[str]) -> None:
+        """Stop keeping the files that are at these paths, since they were not deleted after all."""
+        present = set(map(_identity, map(Path, paths))) - {None}
         for kept in self._folder.glob("*"):
-            with suppress(OSError):
-                held.append((kept.stat(), kept))
-        room = most_bytes
-        for status, kept in sorted(held, key=lambda file: -file[0].st_ctime):
-            if status.st_nlink > 1 or status.st_ctime < cutoff or status.st_size > room:
+            if _identity(kept) in present:
                 kept.unlink(missing_ok=True)
-            else:
-                room -= status.st_size
+
+    def find(self, path: Path, version: str) -> Path | None:
+        """Return the link to that version of the file, if it is kept and unchanged."""
+        links = sorted(self._folder.glob(f"{_prefix(path, version)}-*"))
+        if not links:  # it may have been moved before it was deleted
+            links = list(self._folder.glob(f"{version}-*"))
+            if len(set(map(_identity, links))) != 1:  # a version is only a size and a date, which two files can share
+                return None
+        return links[-1] if files.version(links[-1]) == version else None
+
+    def expire(self, cutoff: float) -> None:
+        """Let go of the files that were linked before this time."""
+        for kept in self._folder.glob("*"):
+            with suppress(OSError, ValueError):
+                if int(kept.name.rpartition("-")[2]) < cutoff * 1e9:
+                    kept.unlink()
+
+
+def _prefix(path: Path, version: str) -> str:
+    return f"{version}-{digest(os.fsencode(path))[:16]}"
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.lstat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
