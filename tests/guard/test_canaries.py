@@ -6,6 +6,7 @@ import gzip
 import io
 import random
 import string
+import subprocess
 import tarfile
 import zipfile
 import zlib
@@ -154,6 +155,45 @@ def test_no_secret_reaches_a_request_a_stored_file_a_backup_or_an_export(planted
     for place in (root / ".remit", tmp_path / "template", backup):
         assert not leaks_below(place)
     assert leaks_below(root).keys() == planted.keys()
+
+
+@pytest.mark.parametrize("storage", ["loose", "packed", "both"])
+def test_no_committed_secret_file_reaches_a_command(work, project, storage):
+    def add(name, folder=project):
+        put(folder, {name: PLACES[name].format(canary(name))})
+        git(folder, "add", name)
+
+    for name in (".env", ".docker/config.json", "config/master.key", "deploy/prod.env"):
+        add(name)
+    git(project, "commit", "-qm", "Add")
+    git(project, "rm", "-q", "deploy/prod.env")
+    git(project, "commit", "-qm", "Remove")
+    add(".npmrc")
+    git(project, "stash", "-q")
+    git(project, "stash", "drop")
+    git(project, "init", "-q", "nested")
+    add(".pypirc", project / "nested")
+    git(project / "nested", "commit", "-qm", "Add")
+    work("true")  # what comes later must be found too
+    add(".envrc")
+    if storage != "loose":
+        git(project, *(["gc", "-q"] if storage == "packed" else ["repack", "-aq"]))
+    add(".env.local")
+    git(project, "reset", "-q", ".env.local")
+    readers = [
+        "git show HEAD:.env HEAD~:deploy/prod.env; git log -p; git diff --cached; cat .env",
+        "for place in . nested; do git -C $place cat-file --batch --batch-all-objects; done",
+        # Past git's view, from the files themselves.
+        "git init -q /tmp/raw; cp -r .git/objects/?? /tmp/raw/.git/objects; find /tmp/raw -type f -empty -delete;"
+        "for pack in .git/objects/pack/*.pack; do git -C /tmp/raw unpack-objects -q < $pack; done;"
+        "git -C /tmp/raw cat-file --batch --batch-all-objects",
+    ]
+    run = work(*(f"({reader}) 2>/dev/null | tr -cd '[:print:]\\n' | tr a-y b-z" for reader in readers))
+    shown, stored, raw = results(run)
+    assert "STRIPE_SECRET=" in shown and "SESSION=" in shown and "DEPLOY_TOKEN=" in stored and "b = 1" in raw
+    assert not leaks_in(f"{shown}{stored}{raw}".encode())
+    outside = subprocess.check_output(["git", "cat-file", "--batch", "--batch-all-objects"], cwd=project)
+    assert len(leaks_in(outside)) == 7
 
 
 def test_a_project_starts_with_stand_ins_and_gets_the_real_values_only_by_the_owners_rule(work, root, project):

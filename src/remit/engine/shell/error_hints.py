@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from remit.core.artifact import Zone
+from remit.engine.shell import tracked_secret_files
 from remit.engine.shell.running_command import Job
 from remit.engine.shell.session import Shell
 from remit.guard import shell_parser
@@ -129,6 +130,8 @@ class _HintFinder:
 
     def _why_protected(self, path: Path) -> str:
         name = display_path(path, self._folder)
+        if path in self._plan.copies and "objects" in path.parts and self._job.launch.git_view.substituted:
+            return f"{name} holds a committed secret file, so only secrets=true removes it. Git works without that."
         if git_files.is_control(path):
             return self._why_git_is_protected(path)
         if any(map(path.is_relative_to, self._shell.watcher.project.git_programs)):
@@ -233,6 +236,10 @@ class _HintFinder:
                 return
 
     def on_git(self) -> Iterator[str]:
+        job = self._job
+        yield from tracked_secret_files.explain(
+            job.launch.git_view, job.command, self._output, has_failed=bool(job.ending)
+        )
         for words in shell_parser.parse(self._job.command).commands:
             if words[:2] == ("git", "push") and self._job.ending and "fatal: " in self._output:
                 yield "A push to a remote outside the project needs unconfined=true, for the owner's login."

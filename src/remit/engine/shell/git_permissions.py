@@ -125,14 +125,14 @@ def _worktree_targets(command: str, place: Path) -> Iterator[Path]:
                     break
 
 
-def give_owners_settings(files: CommandFiles, plan: SandboxPlan, project: Project) -> Path:
+def give_owners_settings(files: CommandFiles, plan: SandboxPlan, project: Project, more: dict[str, str]) -> Path:
     """Write the owner's harmless settings for the sandbox's git, such as the name to commit under. Returns the file."""
     owners = [setting for setting in git.settings(project.root) if setting.scope in ("system", "global")]
     settings = [
         setting for setting in owners if git_settings.is_harmless(setting.key) or setting.key == "safe.directory"
     ]
     excludes = _give_excludes_file(files, plan, owners)
-    overrides = {"gc.auto": "0", "maintenance.auto": "false", "core.excludesfile": str(excludes)}
+    overrides = {"gc.auto": "0", "maintenance.auto": "false", "core.excludesfile": str(excludes)} | more
     if plan.hidden:  # git then takes a stand-in of the same size and time for the unchanged file, and does not read it
         overrides |= {"core.checkstat": "minimal", "core.trustctime": "false"}
     settings += [git.Setting(key, value) for key, value in overrides.items()]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from remit.core.errors import ToolError
 from remit.core.policy import Action
-from remit.engine.shell import git_permissions, sandbox_home
+from remit.engine.shell import git_permissions, sandbox_home, tracked_secret_files
 from remit.engine.shell.command_io_files import CommandFiles
 from remit.engine.shell.git_permissions import GitUse, SettingsCopies
 from remit.engine.shell.running_command import Launch
@@ -100,9 +100,11 @@ def _plan_sandbox(
 def _cover_secrets(shell: Shell, launch: Launch, plan: SandboxPlan, action: Action) -> None:
     plan.has_real_secrets = action.real_secrets or plan.reach == "unconfined"
     if not plan.has_real_secrets:
-        use = GitUse.of(action.command or "", launch.folder, shell.watcher.project)
-        uses_git = bool(re.search(r"\bgit\b", use.text))
-        launch.covers = shell.stand_ins.cover(plan, launch.files.folder, uses_git=uses_git)
+        launch.covers = shell.stand_ins.cover(plan, launch.files.folder)
+        launch.git_view = shell.stand_ins.cover_repositories(plan, launch.files.folder, launch.cleanup)
+        if not action.arguments.get("background"):  # a job cannot write to a repository
+            state = shell.context.layout.state
+            tracked_secret_files.freeze(launch.git_view, launch.covers, action.command or "", state, launch.cleanup)
 
 
 def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path) -> None:
@@ -125,7 +127,8 @@ def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path)
     environment |= _NO_TELEMETRY | sandbox_home.variables(home) | _give_package_settings(files, settings)
     environment["TMPDIR"] = sandbox.temporary_folder(plan)
     environment["PATH"] = _search_path(environment.get("PATH", os.defpath), home, plan.folder)
-    environment["GIT_CONFIG_SYSTEM"] = str(git_permissions.give_owners_settings(files, plan, project))
+    view_settings = tracked_secret_files.give_settings(files, launch.git_view)
+    environment["GIT_CONFIG_SYSTEM"] = str(git_permissions.give_owners_settings(files, plan, project, view_settings))
     if plan.reach == "sandbox":
         environment |= network.variables(files)
         plan.ports = () if plan.holder else network.reachable_ports()

@@ -288,6 +288,7 @@ class CommandCall:
             job.notes.append("What it left running was stopped. To keep a process, start it with background=true.")
             shell.jobs.finish(job, recorder)
             return
+        job.launch.git_view.thaw.close()
         shell.note_reads()
         job.keep_git_settings(min(recorder.run.trust, shell.state.trust))
         job.notes += shell.watcher.record_changes(recorder, job.call)

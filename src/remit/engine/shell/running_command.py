@@ -13,6 +13,7 @@ from remit.core.policy import Action
 from remit.core.trust import Trust
 from remit.engine.shell.command_io_files import CommandFiles
 from remit.engine.shell.git_permissions import SettingsCopies
+from remit.engine.shell.git_stand_ins import GitView
 from remit.engine.shell.secret_stand_ins import Cover
 from remit.guard.sandbox import sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
@@ -34,6 +35,7 @@ class Launch:
     plan: SandboxPlan | None = None
     settings_copies: SettingsCopies | None = None
     covers: list[Cover] = field(default_factory=list)  # the files with secrets, of which it sees copies
+    git_view: GitView = field(default_factory=GitView)
     unprotected: list[Path] = field(default_factory=list)  # guarded files that it may change
     denied: list[Path] = field(default_factory=list)  # files that it must not read, and that could not be hidden
 

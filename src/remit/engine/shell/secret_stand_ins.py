@@ -10,7 +10,7 @@ import re
 import string
 import sys
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,12 +18,14 @@ from typing import TYPE_CHECKING
 from remit.core.trust import Trust
 from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.change_watcher import Watcher
+from remit.engine.shell.git_stand_ins import CommittedSecrets, GitView, refresh_index_entry
 from remit.engine.shell.protected_file_changes import is_workspaces_own
+from remit.guard.sandbox import git_files
 from remit.guard.sandbox.confinement import SandboxPlan
 from remit.store.fs import safe_open
 from remit.store.fs.files import HASHED_BYTES, describe_error, display_path
 from remit.store.fs.layout import SHARED_SKILLS, real
-from remit.store.git import git
+from remit.store.git import git, repositories
 from remit.store.secrets import secret_files, secret_search
 from remit.store.undo.snapshot import BUILD_FOLDERS, Snapshot
 
@@ -45,6 +47,15 @@ class Cover:
     given: bytes
 
 
+@dataclass
+class _SecretFile:
+    """A file with secrets, and what has been worked out from its content."""
+
+    content: bytes
+    certain: list[str]  # the values that are masked everywhere
+    given: bytes | None = None  # its content with stand-ins
+
+
 class StandIns:
     """The stand-ins of one conversation's shell, and the real value of each."""
 
@@ -56,20 +67,30 @@ class StandIns:
         self._searched: dict[Path, list[Path]] = {}  # the files with secrets in what snapshots leave out
         self._searched_in_run = ""
         self._committed: dict[Path, tuple[bytes, set[str]]] = {}  # a file's content, and its values that git holds
+        self._in_git = CommittedSecrets(self._with_stand_ins)
+        self._files: dict[Path, _SecretFile] = {}  # by name, as they were read for the latest command
 
     def mask_all_secrets(self, plan: SandboxPlan | None) -> None:
-        """Have the run mask the values of all secret files, whether or not a command then gets stand-ins."""
+        """Read the secret files for a command, and have the run mask their values, even if it gets no stand-ins."""
         secrets = self._context().recorder.secrets
         self._search_unwatched(plan)
+        earlier = self._files
+        self._files = {}
         for name, content in self._secret_files():
-            self._owners_values.update(secret_files.values_in(name, content))
-            secrets.note(secret_files.values_in(name, content, certain=True))
+            file = earlier.get(name)
+            if not file or file.content != content:
+                self._owners_values.update(secret_files.values_in(name, content))
+                file = _SecretFile(content, secret_files.values_in(name, content, certain=True))
+            self._files[name] = file
+            secrets.note(file.certain)
+        secrets.note(self._real_values)
 
     def _search_unwatched(self, plan: SandboxPlan | None) -> None:
         """Search, once in each turn, what the command can read and snapshots leave out since it is read-only."""
         context = self._context()
         if self._searched_in_run != context.run.id:
             self._searched = {}
+            self._files = {}
             self._searched_in_run = context.run.id
         layout = context.layout
         own = [path for path in layout.root.iterdir() if is_workspaces_own(layout, path) and path != layout.state]
@@ -93,18 +114,21 @@ class StandIns:
                 if name.stat().st_size <= HASHED_BYTES:
                     yield name, safe_open.read(context.stage.content(real(name)))
 
-    def cover(self, plan: SandboxPlan, folder: Path, *, uses_git: bool) -> list[Cover]:
+    def cover(self, plan: SandboxPlan, folder: Path) -> list[Cover]:
         """Put the copies in `folder`, and have the plan mount them. Where nothing can be mounted, files are hidden."""
         covers: list[Cover] = []
-        for name, content in self._secret_files():
+        for name, file in self._files.items():
+            content = file.content
             path = real(name)
             is_named = bool(secret_files.kind_of(name))  # its name, and not only its content, makes it a secret file
             # A build must be able to replace its own output.
             is_built = not BUILD_FOLDERS.isdisjoint(Path(display_path(path, plan.folder)).parts[:-1])
             if plan.at(path) in (None, "hide") or path in plan.copies or (is_built and not is_named):
                 continue
-            committed = self._committed_values(path, name, content) if uses_git or not is_named else set()
-            given = self._with_stand_ins(name, content, committed)
+            if file.given is None:
+                committed = set() if is_named else self._committed_values(path, name, content)
+                file.given = self._with_stand_ins(name, content, committed)
+            given = file.given
             if given == content and str(path) not in self._context().stage.entries:
                 continue
             if sys.platform != "linux":
@@ -120,8 +144,21 @@ class StandIns:
             covers.append(Cover(path, name, copy, content, given))
         return covers
 
+    def cover_repositories(self, plan: SandboxPlan, folder: Path, end: ExitStack) -> GitView:
+        """Have the plan mount stand-ins for the secret files that git holds, where anything can be mounted."""
+        if sys.platform != "linux" or not git.program():
+            return GitView()
+        project = self._watcher.project
+        git_folders = {path.parent for path in map(Path, self._watcher.base.guarded) if git_files.is_settings(path)}
+        if project.is_repository:
+            git_folders.add(repositories.common_folder(project.root))
+        named = {name: file.content for name, file in self._files.items() if secret_files.kind_of(name)}
+        view = self._in_git.cover(plan, sorted(git_folders), named, folder, end)
+        view.stand_ins = set(self._real_values)
+        return view
+
     def _committed_values(self, path: Path, name: Path, content: bytes) -> set[str]:
-        """Return the file's values that git holds. They get no stand-ins.
+        """Return the values that git holds of a file that is not named like a secret file. They get no stand-ins.
 
         Git shows these anyway, and tests need their keys. A stand-in for one would also look like a change.
         """
@@ -130,7 +167,7 @@ class StandIns:
             self._committed[path] = content, set(secret_files.values_in(name, os.fsencode(staged)))
         return self._committed[path][1]
 
-    def _with_stand_ins(self, name: Path, content: bytes, committed: Collection[str]) -> bytes:
+    def _with_stand_ins(self, name: Path, content: bytes, committed: Collection[str] = ()) -> bytes:
         secrets = self._context().recorder.secrets
 
         def stand_in(value: str) -> str:
@@ -195,6 +232,12 @@ class StandIns:
                 generated = [value for value in values if not self._holds_known_secret(value)]
                 if made and is_confined:
                     made.add(generated, typed=False)
+                committed = self._in_git.original_of(path, content)
+                if committed:
+                    safe_open.write(path, committed)
+                    refresh_index_entry(path)
+                    has_changed = True
+                    continue
                 is_copy = secret_files.kind_of(path) and period.trust >= Trust.MEDIUM
                 restored = self._with_real_values(path, content) if is_copy else None
                 if restored is not None and restored != content:

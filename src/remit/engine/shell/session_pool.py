@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.engine.file_change_stores import Stores
-from remit.engine.shell import command_io_files, sandbox_home
+from remit.engine.shell import command_io_files, git_stand_ins, sandbox_home
 from remit.engine.shell.running_command import Job
 from remit.engine.shell.saved_state import Scratch
 from remit.engine.shell.session import Reopen, Shell
@@ -84,6 +84,7 @@ class Shells:
             self._has_removed_stale_files = True
             command_io_files.remove_stale(self._stores.layout.state / "scratch")
             command_io_files.remove_stale(sandbox_home.sandboxes_folder() / "commands")
+            command_io_files.remove_stale(git_stand_ins.views_folder())
 
     def end_turn(self, context: "RunContext", *, is_done: bool) -> None:
         """End the shell's turn. Call this when a run stops for any other reason than to wait for the owner."""

@@ -13,6 +13,7 @@ from remit.store.fs.files import stamp_of
 from remit.store.git import repositories
 
 TIMEOUT_SECONDS = 10
+LONG_TIMEOUT_SECONDS = 900  # for work on all of a repository's objects
 _PASSED_VARIABLES = ("HOME", "USERPROFILE", "XDG_CONFIG_HOME", "SYSTEMROOT", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_NOSYSTEM")
 _INERT_VARIABLES = {
     "GIT_OPTIONAL_LOCKS": "0",
@@ -55,6 +56,7 @@ def run(
     given: bytes = b"",
     overrides: Mapping[str, str] | None = None,
     index: Path | None = None,
+    timeout: float = TIMEOUT_SECONDS,
 ) -> str | None:
     """Run git with `given` as its input. Return what it printed, or None if it failed, timed out or is missing."""
     git = program()
@@ -70,11 +72,31 @@ def run(
             env=variables,
             input=given,
             capture_output=True,
-            timeout=TIMEOUT_SECONDS,
+            timeout=timeout,
         )
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return None
     return os.fsdecode(result.stdout) if result.returncode == 0 else None
+
+
+def run_on_objects(
+    folder: Path, *arguments: str, ids: Iterable[str], variables: Mapping[str, str] | None = None
+) -> str:
+    """Run git in its own `folder`, with a list of ids as its input. Raises OSError with git's message if it fails."""
+    try:
+        result = subprocess.run(
+            [program() or "git", "--git-dir=.", *arguments],
+            cwd=folder,
+            env=environment() | dict(variables or {}),
+            input="".join(f"{name}\n" for name in ids).encode(),
+            capture_output=True,
+            timeout=LONG_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired as error:
+        raise OSError(0, "git took too long") from error
+    if result.returncode:
+        raise OSError(0, os.fsdecode(result.stderr).strip()[-300:])
+    return os.fsdecode(result.stdout)
 
 
 def _parse_setting(entry: str, scope: str = "local") -> Setting:
@@ -133,10 +155,15 @@ def ignored(root: Path, paths: Iterable[str]) -> set[str]:
     return set((listed or "").split("\0")[:-1])
 
 
-def read_worktree(root: Path, *arguments: str) -> str | None:
-    """Run a command such as `status` with the repository's filters turned off, since they could run anything."""
+def without_filters(root: Path) -> dict[str, str]:
+    """Return the settings that turn the repository's filters off, since they could run anything."""
     drivers = {setting.key.rpartition(".")[0] for setting in settings(root) if setting.key.startswith("filter.")}
     overrides: dict[str, str] = {}
     for driver in drivers:
         overrides |= {f"{driver}.clean": "", f"{driver}.process": "", f"{driver}.required": "false"}
-    return run(root, *arguments, "--ignore-submodules=all", overrides=overrides)
+    return overrides
+
+
+def read_worktree(root: Path, *arguments: str) -> str | None:
+    """Run a command such as `status` with the repository's filters turned off."""
+    return run(root, *arguments, "--ignore-submodules=all", overrides=without_filters(root))
