@@ -12,7 +12,7 @@ _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|ID|NAME|URL)$|APPLICATION_CREDENTI
 _UNSTORABLE = re.compile("[\ud800-\udfff]")
 _FRAGMENT = 16
 # The fields of events that can quote a file or an output. The others hold paths, hashes and signatures.
-_QUOTING_FIELDS = frozenset(
+QUOTING_FIELDS = frozenset(
     {
         "text",
         "whole",
@@ -167,7 +167,7 @@ class Secrets:
         """Mask the fields of an event. A call's arguments are the model's own, and must stay as it gave them."""
         match value:
             case str() if type(value) is str:
-                return self.mask(value) if field in _QUOTING_FIELDS else self._mask_configured(value)
+                return self.mask(value) if field in QUOTING_FIELDS else self._mask_configured(value)
             case dict():
                 in_arguments = field == "arguments"
                 return {

@@ -63,6 +63,7 @@ class SharedServices:
     breakers: Breakers
     forms: Mapping[str, FormValidator]
     plugin_checks: Mapping[str, PluginCheck]
+    old_secrets: tuple[str, ...]  # in the events that 0.1.0 recorded
 
 
 class RunHost(Protocol):

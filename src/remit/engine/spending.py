@@ -5,6 +5,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from remit.context.masked_view import mask_view
 from remit.core import events as ev
 from remit.core.errors import ModelError, PriceTooLowError
 from remit.core.model import Model, Reply, Usage, takes_price_ceiling
@@ -44,6 +45,7 @@ async def update_budget_level(context: RunContext) -> None:
 
 async def paid_reply(context: RunContext, model: Model, view: View, listener: Listener) -> Reply:
     """Get a reply, with retries and fallbacks. Raises OverBudget rather than make a request that could exceed a cap."""
+    view = mask_view(view, context.services.old_secrets)
     if isinstance(model, Fallback):
         return await model.reply(view, listener, partial(_make_paid_request, context))
     return await _make_paid_request(context, model, view, listener)

@@ -128,7 +128,8 @@ def _strip_line_number(source: str) -> str:
 def _read_file(context: RunContext, path: Path) -> Evidence | None:
     with suppress(OSError, RemitError):
         if context.may_read(path) and allows_tool(context.run.grant, "read"):
-            with open_text(context.stage.content(path), str(path), secrets=context.recorder.secrets) as file:
+            file, _ = open_text(context.stage.content(path), str(path), secrets=context.recorder.secrets)
+            with file:
                 return Evidence("", str(path), min(context.trust_of(path), Trust.HIGH), file.read(_MAX_FILE_CHARS))
     return None
 

@@ -33,6 +33,7 @@ from remit.store.journal import queries, salvage
 from remit.store.journal.backends import FORMER
 from remit.store.journal.journal import OWNER
 from remit.store.journal.sqlite import discard
+from remit.store.secrets import old_secrets
 from remit.store.undo import baseline_copies
 
 MAX_SHOWN_BYTES = 2000  # of one text in the preview
@@ -278,6 +279,7 @@ def erase(writer: MemoryWriter, searcher: Searcher, erasure: Erasure, now: datet
         if erasure.payloads:
             writer.journal.note(ev.Erased(payloads=tuple(erasure.payloads)), Trust.VERIFIED, now)
             discard(state / FORMER)
+            old_secrets.drop_erased(writer.layout, writer.journal, writer.stores.history)
         salvage.discard_damaged_files(state)
         for path in erasure.deleted:
             path.unlink(missing_ok=True)

@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from remit.core.errors import RemitError, StorageError
 from remit.core.plugin import PluginCheck
 from remit.core.run import Run
 from remit.core.secrets import Secrets, secrets_among
@@ -43,7 +44,7 @@ from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import leases_of
 from remit.store.journal.ledger import Ledger
 from remit.store.journal.outbox import Outbox
-from remit.store.secrets import secret_files
+from remit.store.secrets import old_secrets, secret_files
 from remit.store.secrets.made_keys import MadeKeyStore
 from remit.store.undo.history import History
 
@@ -84,6 +85,13 @@ class Services:
         self._searchers: dict[tuple[Path, str], Searcher] = {}
         self.model_registry = ModelRegistry(layout)
         self.plugins = Extensions(layout)
+        with suppress(RemitError, OSError):  # a damaged workspace must open to be repaired; its next run tries again
+            _ = self.old_secrets
+
+    @cached_property
+    def old_secrets(self) -> tuple[str, ...]:
+        """The secrets in the events that 0.1.0 recorded. The first use encrypts that release's copies of files."""
+        return old_secrets.protect(self.layout, self.journal, self.history)
 
     def close(self) -> None:
         """Close all files for good. Else hundreds of throw-away workspaces hold theirs until garbage collection."""
@@ -170,6 +178,8 @@ class Services:
             environ(), values, f"{self.layout.root} {folder} {settings.rules}", MadeKeyStore(self.layout.state)
         )
         secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root)}))
+        with suppress(StorageError):  # a damaged journal can still be backed up
+            secrets.note(self.old_secrets)
         return secrets
 
     def recorder(self, folder: str = "", listener: Listener = ignore) -> Recorder:

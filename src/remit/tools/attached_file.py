@@ -15,5 +15,6 @@ def load_attached_file(
     """Return the file's text and pictures. A text that is too long is cut one character past the limit."""
     if suffix.lower() in documents.IMAGE_SUFFIXES:
         return "[a picture]", (documents.load_picture(read_whole_file(path, name), name),)
-    with open_text(path, name, secrets=secrets) as file:
-        return file.read(ATTACHED_CHARACTERS + 1), ()
+    file, note = open_text(path, name, secrets=secrets)
+    with file:
+        return file.read(ATTACHED_CHARACTERS + 1) + note, ()

@@ -52,34 +52,34 @@ def missing_file_error(path: Path, folder: Path) -> ToolError:
     return ToolError(f"{name} does not exist.{hint}")
 
 
-def open_text(path: Path, name: str, *, raw: bool = False, secrets: Secrets | None = None) -> TextIO:
-    """Open the file as text, with documents converted to Markdown and secrets masked.
+def open_text(path: Path, name: str, *, raw: bool = False, secrets: Secrets | None = None) -> tuple[TextIO, str]:
+    """Open the file as text, with documents converted to Markdown and secrets masked. Also return its encoding's note.
 
     A file too large to mask here has its keys masked page by page, when a page is recorded.
     """
-    file = _open_unmasked(path, name, raw)
+    file, note = _open_unmasked(path, name, raw)
     if path.stat().st_size > HASHED_BYTES:
-        return file
+        return file, note
     named = path if path.name == Path(name).name else Path(name)  # a staged or uploaded file has another name
     with file:
-        return io.StringIO(secret_files.mask_text(named, file.read(), secrets))
+        return io.StringIO(secret_files.mask_text(named, file.read(), secrets)), note
 
 
-def _open_unmasked(path: Path, name: str, raw: bool) -> TextIO:
+def _open_unmasked(path: Path, name: str, raw: bool) -> tuple[TextIO, str]:
     size = path.stat().st_size
     suffix = path.suffix.lower()
     if suffix in documents.CONVERTERS and not raw:
-        return io.StringIO(documents.convert(read_whole_file(path, name), suffix, name))
+        return io.StringIO(documents.convert(read_whole_file(path, name), suffix, name)), ""
     notebook = None if raw else _load_notebook(path, name)
     if notebook:
-        return io.StringIO(notebooks.render(notebook)[0])
+        return io.StringIO(notebooks.render(notebook)[0]), ""
     with safe_open.open_file(path) as start:
         encoding = detect(start.read(HASHED_BYTES if size <= HASHED_BYTES else SAMPLE_BYTES))
     if encoding is None:
         raise ToolError(f"{name} is a binary file of {format_size(size)}, not text.")
     file = safe_open.open_file(path)
     file.seek(len(encoding.mark))
-    return io.TextIOWrapper(file, encoding.name, "replace")
+    return io.TextIOWrapper(file, encoding.name, "replace"), encoding.note
 
 
 def _load_notebook(path: Path, name: str) -> dict[str, Any] | None:
@@ -138,8 +138,9 @@ def _read_file(context: ToolContext, trust: Trust, span: dict[str, int], *, raw:
     if path.suffix.lower() in documents.IMAGE_SUFFIXES:
         picture = documents.load_picture(read_whole_file(path, name), name)
         return Output(f"The picture {name}.", trust=trust, sources=(name,), images=(picture,), saw=saw)
-    with open_text(path, name, raw=raw, secrets=context.secrets) as file:
-        text = read_page(file, context.allowance - 40, **span)
+    file, note = open_text(path, name, raw=raw, secrets=context.secrets)
+    with file:
+        text = read_page(file, context.allowance - 40 - len(note), **span) + note
     size = path.stat().st_size
     images: tuple[Image, ...] = ()
     notebook = None if raw else _load_notebook(path, name)

@@ -1,13 +1,17 @@
 import random
 import subprocess
 import sys
+from pathlib import PurePath
 
 import pytest
-from support import put
+from support import put, results
 
+from remit import call
 from remit.core.patch import edits_between
 from remit.store.formats.encoding import NotTextError, decode, detect
+from remit.store.formats.html_text import decode_html
 from remit.store.formats.merge import encode_like, lines_of, rebase_edits
+from remit.store.secrets.secret_files import mask_values
 
 NOTES = {
     "cp1251": "---\ntitle: note\ntags: [work, plans]\n---\nВстреча в среду\n",
@@ -63,3 +67,24 @@ def test_a_second_start_does_not_load_the_library(cli, root):
     command = [sys.executable, "-X", "importtime", "-m", "remit", "run", "hello"]
     first, second = (subprocess.run(command, capture_output=True, text=True, input="") for _ in range(2))
     assert "chardet" in first.stderr and "chardet" not in second.stderr and second.stdout == "Hello.\n"
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.html"])
+@pytest.mark.parametrize(("encoding", "is_named"), [("cp1251", True), ("utf-8", False), ("utf-16", False)])
+def test_read_names_a_legacy_encoding_that_it_took(scripted, root, name, encoding, is_named):
+    put(root, {name: "Оплата аренды квартиры".encode(encoding)})
+    [text] = results(scripted(call("read", path=name), "Done.").run_sync("Go"))
+    assert text.startswith("Оплата аренды квартиры") and ("[Read as cp1251." in text) is is_named
+
+
+@pytest.mark.parametrize(
+    ("charset", "text"), [("iso-8859-2", "Žluť"), ("iso-8859-15", "5 €"), ("koi8-r", "да"), ("windows-1250", "ő")]
+)
+def test_a_page_is_read_in_the_character_set_that_it_declares(charset, text):
+    assert text in decode_html(f'<meta charset="{charset}"><p>{text}</p>'.encode(charset))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le"])
+def test_a_secret_file_is_masked_in_any_unicode_encoding(encoding):
+    content = "\ufeffPORT=3000\nDB_PASSWORD=Zk3x9QpL72mA\n".encode(encoding)
+    assert mask_values(PurePath(".env"), content) == "\ufeffPORT=3000\nDB_PASSWORD=[secret]\n".encode(encoding)

@@ -10,7 +10,7 @@ from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.integrations.bank.columns import ROLES
 from remit.integrations.bank.refunds import find_refunds
-from remit.store.formats.encoding import decode
+from remit.store.formats.encoding import decode_with_note
 from remit.store.fs.files import display_path
 
 if TYPE_CHECKING:
@@ -102,8 +102,9 @@ async def _run(arguments: dict[str, Any], context: ToolContext) -> Output:
     name = display_path(context.path, context.folder)
     if not context.content.is_file() or context.content.stat().st_size > MAX_BYTES:
         raise ToolError(f"{name} is not a file of up to 50 MB.")
-    text = await in_thread(lambda: add_up(decode(context.content.read_bytes(), name), name, arguments))
-    return Output(text, trust=context.trust_of(context.path), sources=(name,))
+    table, note = await in_thread(lambda: decode_with_note(context.content.read_bytes(), name))
+    text = await in_thread(lambda: add_up(table, name, arguments))
+    return Output(text + note, trust=context.trust_of(context.path), sources=(name,))
 
 
 _DAY = {"type": "string", "pattern": r"^\d{4}(-\d\d){0,2}$", "description": "YYYY-MM-DD or YYYY-MM, included."}

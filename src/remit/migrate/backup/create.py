@@ -34,7 +34,7 @@ PATIENCE = 60.0  # seconds, for a run's command to end
 # State that can be rebuilt, or that only describes running processes.
 _NOT_BACKED_UP = re.compile(
     r"(index|register|journal(\.former|\.damaged-\d+)?)\.db.*|.*\.(lock|npy|npz)|service\.json|journal-damaged"
-    r"|running|sealed|scratch|snapshots|stages|watching|receipts|trials|cluster"
+    r"|old-secrets|running|sealed|scratch|snapshots|stages|watching|receipts|trials|cluster"
 )
 _LOCKS = ("landing.lock", "memory.lock", "patches.lock")  # in the order in which others take them
 

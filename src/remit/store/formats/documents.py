@@ -8,7 +8,8 @@ from typing import Any
 
 from remit.core.errors import RemitError
 from remit.core.view import Image
-from remit.store.formats.html_text import decode_html, html_to_markdown
+from remit.store.formats.encoding import decode_with_note
+from remit.store.formats.html_text import html_to_markdown
 from remit.store.formats.office import word_to_markdown, workbook_to_markdown
 from remit.store.formats.pdf_text import pdf_to_text
 
@@ -22,7 +23,8 @@ class DocumentError(RemitError):
 
 
 def _html_to_markdown(data: bytes) -> str:
-    return html_to_markdown(decode_html(data))
+    page, note = decode_with_note(data, "the page")
+    return html_to_markdown(page) + note
 
 
 CONVERTERS: dict[str, Callable[[bytes], str]] = {

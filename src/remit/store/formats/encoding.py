@@ -40,6 +40,13 @@ class Encoding:
         """The handler with which bytes that do not decode come back unchanged."""
         return "surrogatepass" if self.name.startswith(("utf-16", "utf-32")) else "surrogateescape"
 
+    @property
+    def note(self) -> str:
+        """A line to end a reader's output with, if this is a legacy encoding. Those can only be guessed."""
+        if self.name.startswith("utf-"):
+            return ""
+        return f"\n[Read as {self.name}. If letters look wrong, the file is in another encoding.]"
+
     def decode(self, data: bytes) -> str:
         """Decode so that `encode` gives the same bytes back, even if the encoding was guessed wrongly."""
         body = data[len(self.mark) :]
@@ -69,7 +76,7 @@ def _guess(data: bytes) -> str | None:
 
     return chardet.detect(
         data.translate(_WITHOUT_TERMINAL_CODES),
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
         max_bytes=max(1, len(data)),
         compat_names=False,
     )["encoding"]
@@ -111,10 +118,15 @@ def tidy(text: str) -> str:
 
 def decode(data: bytes, name: object, *, at_every_start: bool = False) -> str:
     """Return a file's bytes as tidied text. Raises NotTextError, which uses `name`."""
+    return decode_with_note(data, name, at_every_start=at_every_start)[0]
+
+
+def decode_with_note(data: bytes, name: object, *, at_every_start: bool = False) -> tuple[str, str]:
+    """Like `decode`, but also return the encoding's `note`."""
     encoding = detect(data, at_every_start=at_every_start)
     if encoding is None:
         raise NotTextError(f"{name} is binary, not text.")
-    return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace"))
+    return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace")), encoding.note
 
 
 def require_size(path: Path, most: int) -> None:

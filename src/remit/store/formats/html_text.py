@@ -36,10 +36,7 @@ def html_to_markdown(page: str, *, base: str | None = None) -> str:
 
 
 def decode_html(data: bytes, charset: str | None = None) -> str:
-    """Decode a page. Its declared character set is used only if it says more than a guess from the bytes can."""
-    declared = re.search(rb"<meta[^>]+charset=[\"']?([\w-]+)", data[:2048], re.I)
-    if declared and not charset:
-        charset = declared[1].decode()
+    """Decode a page. The `charset` of the header that it came with is used if it says more than the bytes can."""
     if charset and not re.match(r"utf|iso-8859-1$|latin|(us-)?ascii|windows-1252", charset, re.I):
         try:
             return data.decode(charset)

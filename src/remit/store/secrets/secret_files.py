@@ -1,6 +1,5 @@
 """Which files hold secrets, and where in them the secret values are."""
 
-import codecs
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -9,6 +8,7 @@ from typing import Literal
 
 from remit.core.key_shapes import Span, find_keys, is_distinctive, looks_random, merge_spans, url_passwords
 from remit.core.secrets import MASK, Secrets, names_a_secret, replace_spans
+from remit.store.formats.encoding import detect
 from remit.store.fs import safe_open
 
 # Which values of a file are secret: in "secrets" all but the plainly harmless, in "settings" those that are named like
@@ -16,6 +16,7 @@ from remit.store.fs import safe_open
 SecretFileKind = Literal["secrets", "settings", "whole"]
 
 LARGEST_BYTES = 1_000_000  # a larger file is no secret file, whatever its name
+_SAMPLE_BYTES = 8000
 _EXAMPLE_ENDINGS = ("example", "sample", "template", "dist", "tpl", "schema")
 _CODE_ENDINGS = ("py", "js", "mjs", "cjs", "ts", "go", "rb", "rs", "java", "php", "md", "pub")
 _NAMES: dict[SecretFileKind, re.Pattern[str]] = {
@@ -148,7 +149,7 @@ def _example_lines(path: PurePath) -> set[str]:
         return lines
     for ending in _EXAMPLE_ENDINGS:
         with suppress(OSError):
-            example = _decode(safe_open.read(Path(path.with_name(f".env.{ending}"))))
+            example = decode(safe_open.read(Path(path.with_name(f".env.{ending}"))))
             lines.update(line.strip() for line in example.split("\n"))
     return lines
 
@@ -169,28 +170,36 @@ def mask_text(path: PurePath, text: str, secrets: Secrets | None = None) -> str:
 
 
 def _codec(content: bytes) -> tuple[str, str]:
-    """Return a codec and an error handler that give back every byte. PowerShell writes UTF-16."""
-    if content.startswith(codecs.BOM_UTF16_LE) and len(content) % 2 == 0:
-        return "utf-16-le", "surrogatepass"
+    """Return a codec and an error handler that give back every byte. PowerShell writes UTF-16.
+
+    Secrets are found by their ASCII, so only text with wider characters, which has zero bytes, needs its encoding.
+    """
+    encoding = detect(content[:_SAMPLE_BYTES]) if b"\0" in content[:_SAMPLE_BYTES] else None
+    if encoding and encoding.mark and encoding.errors == "surrogatepass":
+        with suppress(UnicodeError):  # it is cut short
+            content.decode(encoding.name, encoding.errors)
+            return encoding.name, encoding.errors
     return "utf-8", "surrogateescape"
 
 
-def _decode(content: bytes) -> str:
+def decode(content: bytes) -> str:
+    """Return a file's bytes as the text in which its secrets are looked for."""
     return content.decode(*_codec(content))
 
 
 def values_in(path: PurePath, content: bytes, *, certain: bool = False) -> list[str]:
     """List the secret values in a file's bytes. A binary file has none, unless its name says so."""
-    is_binary = b"\0" in content[:8000] and not content.startswith(codecs.BOM_UTF16_LE)
+    codec, errors = _codec(content)
+    is_binary = codec == "utf-8" and b"\0" in content[:_SAMPLE_BYTES]
     if is_binary and not kind_of(path):
         return []
-    text = _decode(content)
+    text = content.decode(codec, errors)
     return [text[start:end] for start, end in find_secrets(path, text, certain=certain)]
 
 
 def replace_values(path: PurePath, content: bytes, replacement: Callable[[str], str]) -> bytes:
     """Return the file's bytes with each secret value replaced, and all else as it was."""
-    text = _decode(content)
+    text = decode(content)
     return replace_spans(text, find_secrets(path, text), replacement).encode(*_codec(content))
 
 
@@ -201,14 +210,14 @@ def mask_values(path: PurePath, content: bytes, only: Collection[str] | None = N
 
 def mask_with_known(path: PurePath, content: bytes, known: Secrets) -> bytes:
     """Return the file's bytes with its secret values masked, and those that are `known` from elsewhere."""
-    text = _decode(content)
+    text = decode(content)
     spans = merge_spans([*find_secrets(path, text), *known.known_spans(text)])
     return replace_spans(text, spans, lambda value: MASK).encode(*_codec(content)) if spans else content
 
 
 def replace_all(content: bytes, replacements: dict[str, str]) -> bytes:
     """Return the file's bytes with these texts replaced, wherever they are."""
-    text = _decode(content)
+    text = decode(content)
     for old in sorted(replacements, key=len, reverse=True):
         text = text.replace(old, replacements[old])
     return text.encode(*_codec(content))

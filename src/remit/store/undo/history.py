@@ -82,6 +82,12 @@ class History:
         _renew(file)
         self.added_bytes += file.stat().st_size
 
+    def seal(self, version: str, content: bytes) -> None:
+        """Encrypt a version that is kept for good, unless it is encrypted already."""
+        file = self._paths_of(version)[0]
+        if file.exists() and not file.read_bytes().startswith(SEALED):
+            write_atomically(file, pack(content, self.vault, is_secret=True), mode=0o600)
+
     def get(self, version: str) -> bytes | None:
         """Return a version's content, or None if it has expired, is gone or is damaged."""
         for file in self._paths_of(version):
