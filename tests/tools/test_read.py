@@ -26,7 +26,7 @@ def read(scripted, root):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 def test_text_as_people_save_it(read, encoding, end):
-    assert read("a.txt", TEXT.replace("\n", end).encode(encoding)) == TEXT
+    assert read("a.txt", TEXT.replace("\n", end).encode(encoding)).split("\n[Read as cp")[0] == TEXT
 
 
 def test_ranges(read):
@@ -103,7 +103,9 @@ async def test_a_picture_reaches_the_model(scripted, root):
 
 
 def test_a_late_accent_and_a_stray_null(read):
-    assert read("a.csv", ("plain,row\n" * 9000 + "Müller,5 €").encode("cp1252"), offset=9001) == "Müller,5 €"
+    assert read("a.csv", ("plain,row\n" * 9000 + "Müller,5 €").encode("cp1252"), offset=9001).startswith(
+        "Müller,5 €\n[Read as"
+    )
     assert read("b.md", "A note of ordinary length with one\0 stray null.").endswith("stray null.")
 
 

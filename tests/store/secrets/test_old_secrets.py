@@ -101,5 +101,5 @@ def test_a_secret_in_its_events_reaches_no_shared_page_or_backup(old_run, root, 
 
 def test_a_secret_that_was_forgotten_leaves_the_list(old_run, root, cli):
     assert FIRST in Workspace(root)._runtime.old_secrets
-    assert cli("forget", old_run.id, "--yes").status == 0
+    assert cli("memory", "forget", FIRST, "--yes").status == 0
     assert FIRST not in Workspace(root)._runtime.old_secrets

@@ -104,7 +104,7 @@ async def _run(arguments: dict[str, Any], context: ToolContext) -> Output:
         raise ToolError(f"{name} is not a file of up to 50 MB.")
     table, note = await in_thread(lambda: decode_with_note(context.content.read_bytes(), name))
     text = await in_thread(lambda: add_up(table, name, arguments))
-    return Output(text + note, trust=context.trust_of(context.path), sources=(name,))
+    return Output(text + note.replace("\n", " "), trust=context.trust_of(context.path), sources=(name,))
 
 
 _DAY = {"type": "string", "pattern": r"^\d{4}(-\d\d){0,2}$", "description": "YYYY-MM-DD or YYYY-MM, included."}

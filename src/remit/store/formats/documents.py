@@ -23,7 +23,7 @@ class DocumentError(RemitError):
 
 
 def _html_to_markdown(data: bytes) -> str:
-    page, note = decode_with_note(data, "the page")
+    page, note = decode_with_note(data, "the page", is_page=True)
     return html_to_markdown(page) + note
 
 

@@ -71,12 +71,15 @@ class Encoding:
         return self.mark + text.encode(self.name, self.errors)
 
 
-def _guess(data: bytes) -> str | None:
+def _guess(data: bytes, *, is_page: bool = False) -> str | None:
     import chardet
 
+    eras = chardet.EncodingEra.MODERN_WEB
+    if is_page:  # the library takes the character set that a page declares only if it is of these eras
+        eras |= chardet.EncodingEra.LEGACY_ISO
     return chardet.detect(
         data.translate(_WITHOUT_TERMINAL_CODES),
-        encoding_era=chardet.EncodingEra.MODERN_WEB | chardet.EncodingEra.LEGACY_ISO,
+        encoding_era=eras,
         max_bytes=max(1, len(data)),
         compat_names=False,
     )["encoding"]
@@ -96,12 +99,12 @@ def _cached_guess(data: bytes) -> str | None:
     return guessed
 
 
-def detect(data: bytes, *, at_every_start: bool = False) -> Encoding | None:
+def detect(data: bytes, *, at_every_start: bool = False, is_page: bool = False) -> Encoding | None:
     """Return the encoding of a file or of its start; None if it is binary.
 
     `at_every_start` is for the few files, such as the settings, that every command reads.
     """
-    name = _cached_guess(data) if at_every_start else _guess(data)
+    name = _cached_guess(data) if at_every_start else _guess(data, is_page=is_page)
     if name is None:
         return None
     for mark, exact_name in _BYTE_ORDER_MARKS.get(name, {}).items():
@@ -121,9 +124,11 @@ def decode(data: bytes, name: object, *, at_every_start: bool = False) -> str:
     return decode_with_note(data, name, at_every_start=at_every_start)[0]
 
 
-def decode_with_note(data: bytes, name: object, *, at_every_start: bool = False) -> tuple[str, str]:
+def decode_with_note(
+    data: bytes, name: object, *, at_every_start: bool = False, is_page: bool = False
+) -> tuple[str, str]:
     """Like `decode`, but also return the encoding's `note`."""
-    encoding = detect(data, at_every_start=at_every_start)
+    encoding = detect(data, at_every_start=at_every_start, is_page=is_page)
     if encoding is None:
         raise NotTextError(f"{name} is binary, not text.")
     return tidy(data[len(encoding.mark) :].decode(encoding.name, "replace")), encoding.note

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
 
-from remit.store.formats.encoding import decode
+from remit.store.formats.encoding import decode_with_note
 
 
 def html_to_markdown(page: str, *, base: str | None = None) -> str:
@@ -42,7 +42,7 @@ def decode_html(data: bytes, charset: str | None = None) -> str:
             return data.decode(charset)
         except (LookupError, UnicodeError):
             pass
-    return decode(data, "the page")
+    return decode_with_note(data, "the page", is_page=True)[0]
 
 
 def _write_out_fields(soup: Any) -> None:
