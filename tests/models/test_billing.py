@@ -1,6 +1,8 @@
 """What a provider bills is booked, and no request can pass a cap."""
 
 import json
+from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from hosted_streams import SIGNATURE, anthropic, google, openai
@@ -8,6 +10,8 @@ from scripted_server import chunks, failure, sse, tool
 from support import put
 
 from remit import Status, Workspace
+from remit.core.model import Usage
+from remit.models import prices
 
 CLAUDE = ("anthropic", "claude-sonnet-5-6")
 
@@ -219,3 +223,10 @@ def test_the_first_reply_of_a_model_with_no_price_is_limited_as_if_it_were_dear(
     server = serve(tool("find", query="x"), "Done.")
     assert Workspace(root).run_sync("Go", limits={"usd": usd}).answer == "Done."
     assert least <= server.requests[0]["max_tokens"] <= most and "max_tokens" not in server.requests[1]
+
+
+def test_a_call_at_the_end_of_the_cheap_hours_is_reserved_at_the_full_price(monkeypatch):
+    time = datetime(2027, 1, 5, 0, 29, tzinfo=UTC)
+    monkeypatch.setattr(prices, "datetime", SimpleNamespace(now=lambda zone: time))
+    endpoint, usage = SimpleNamespace(kind="compatible", model="deepseek-chat"), Usage(input_tokens=1000)
+    assert prices.highest_price_at(endpoint, usage) == pytest.approx(2 * prices.price_at(endpoint, usage, time=time))

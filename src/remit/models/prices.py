@@ -10,11 +10,12 @@ _LONGEST_CALL = timedelta(hours=1)
 
 def highest_price_at(endpoint: Endpoint, usage: Usage) -> float | None:
     """Return the most that a call which starts now can cost. A cheap hour may end, and reasoning may cost more."""
-    now = price_at(endpoint, usage)
+    start = datetime.now(UTC)
+    now = price_at(endpoint, usage, time=start)
     if not now:
         return now
-    later = price_at(endpoint, usage, time=datetime.now(UTC) + _LONGEST_CALL)
-    reasoned = price_at(endpoint, usage, reasoning_tokens=usage.output_tokens)
+    later = price_at(endpoint, usage, time=start + _LONGEST_CALL)
+    reasoned = price_at(endpoint, usage, time=start, reasoning_tokens=usage.output_tokens)
     return max(now, later or 0, reasoned or 0)
 
 

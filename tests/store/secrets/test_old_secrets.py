@@ -99,7 +99,8 @@ def test_a_secret_in_its_events_reaches_no_shared_page_or_backup(old_run, root, 
     assert b"PORT=3000" in exported and not [secret for secret in SECRETS if secret.encode() in exported]
 
 
+@pytest.mark.alters_record
 def test_a_secret_that_was_forgotten_leaves_the_list(old_run, root, cli):
     assert FIRST in Workspace(root)._runtime.old_secrets
-    assert cli("memory", "forget", FIRST, "--yes").status == 0
+    assert cli("memory", "forget", FIRST, "--all", "--yes").status == 0
     assert FIRST not in Workspace(root)._runtime.old_secrets
