@@ -36,6 +36,7 @@ class ToolInfo:
     # The tool's effect, and the argument that a short rule or call is about: "url" for `fetch(example.org)`.
     rule_form: tuple[Effect, str] | None = None
     cue: str | None = None  # a request that matches this regular expression is always offered the tool
+    companions: tuple[str, ...] = ()  # the tools that are offered with it, since a job with it often needs them
     reserved: bool = False  # a program cannot use this name; otherwise its own tool replaces the built-in one
     always_behind_use: bool = False  # not listed in the request, even for an agent that names it
     stays_in_workspace: bool = False  # reaches nothing outside, so it really runs in an eval
