@@ -151,7 +151,7 @@ def _shareable_settings(workspace: Workspace, scrubber: Scrubber, report: Export
     return {
         key: _blank_secrets(value, (key,), scrubber)
         for key, value in settings.items()
-        if key not in ("timezone", "service")
+        if key not in ("timezone", "language", "service")
     }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from types import GenericAlias
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
@@ -19,6 +19,9 @@ from remit.core.secrets import secrets_among
 from remit.core.settings_section import Name, Section, WebAddress
 from remit.core.trust import Level, Trust
 from remit.store.config import interpolation
+
+if TYPE_CHECKING:
+    from babel import Locale
 
 
 def _as_list(value: Any) -> Any:
@@ -33,6 +36,25 @@ def validate_zone(name: str) -> str:
     except (KeyError, ValueError, OSError):
         raise ValueError(f'"{name}" is not a time zone; use a name such as "Europe/Berlin"') from None
     return name
+
+
+def validate_language(tag: str) -> str:
+    """Return the tag with hyphens. Raises ValueError if it is not shaped like a BCP 47 language tag."""
+    if not re.fullmatch(r"[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8})*", tag):
+        raise ValueError(f'"{tag}" is not a language tag; use one such as "de" or "pt-BR"')
+    return tag.replace("_", "-")
+
+
+def find_locale(tag: str | None) -> "Locale":
+    """Return the locale that is closest to a language tag, or else English."""
+    from babel import Locale, UnknownLocaleError
+
+    subtags = (tag or "").split("-")
+    while subtags:
+        with suppress(UnknownLocaleError, ValueError):
+            return Locale.parse("-".join(subtags), sep="-")
+        subtags.pop()
+    return Locale("en")
 
 
 Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
@@ -319,6 +341,7 @@ class Settings(Section):
     model: Names = ()
     router: Literal["off", "auto", "always"] = "off"
     timezone: Annotated[str, AfterValidator(validate_zone)] | None = None
+    language: Annotated[str, AfterValidator(validate_language)] | None = None
     tiers: Tiers = Field(default_factory=Tiers)
     providers: dict[str, Provider] = Field(default_factory=dict)
     models: dict[str, ModelOptions] = Field(default_factory=dict)
@@ -357,6 +380,11 @@ class Settings(Section):
         with suppress(LookupError, ValueError, OSError), warnings.catch_warnings(action="ignore"):
             return get_localzone()
         return datetime.now(UTC).astimezone().tzinfo or UTC
+
+    @property
+    def locale(self) -> "Locale":
+        """The owner's way of writing dates and numbers. The first use imports Babel."""
+        return find_locale(self.language)
 
     @property
     def credentials(self) -> list[str]:
