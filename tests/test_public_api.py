@@ -17,7 +17,7 @@ PAGE = (CHECKOUT / "docs" / "python.md").read_text("utf-8")
 EXPORTS = """Answer Approval CommandOutput Delta Event Failure ModelError Notice Plugin Progress RemitError Run
 ScriptedModel Status Tool ToolError Trust Update UsageError View Workspace call events experiment tool"""
 REQUEST = """text, after=, attach=, documents=, critical=, agent=, contract=, until=, checks=, schema=, repairs=, \
-staged=, protect=, untrusted=, key=, plan=, options"""
+staged=, protect=, untrusted=, key=, plan=, channel=, options"""
 # `name=` is a parameter that is passed by name. `options` stands for those of every method that drives a run.
 CALLS = f"""\
 remit.Workspace(path, folder=, model=, tools=, hooks=, checks=)

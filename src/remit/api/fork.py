@@ -46,8 +46,9 @@ async def at_step(runtime: Runner, name: str, step: int | None, text: str, run_o
         "routed": False,
         "upkeep": False,
         "caps": {},
+        "deliver": (),
     }
-    cleared = dict.fromkeys(("trigger", "action", "origin", "caller", "call", "task"))
+    cleared = dict.fromkeys(("trigger", "action", "origin", "caller", "call", "task", "channel"))
     contract = run.contract.model_copy(update=changes | cleared)
     return await runtime.start(contract, None, run_options, forked=(name, 1 + max([replies[step - 1], *results])))
 

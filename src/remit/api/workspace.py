@@ -179,6 +179,7 @@ class Workspace:
         untrusted: Mapping[str, str] | None = None,
         key: str | None = None,
         plan: bool = False,
+        channel: str | None = None,
         **options: Unpack[Options],
     ) -> Run:
         """Do what `text` asks, and return the run when it stops.
@@ -199,6 +200,7 @@ class Workspace:
             protect: Paths that the run must not change. Implies `staged`.
             key: Requests with the same key are one run, so a caller that crashed can simply ask again.
             plan: Only read, and answer with a plan.
+            channel: Where the owner is: "terminal", "console", "editor" or the name of a chat channel.
         """
         if not text.strip():
             raise UsageError("The request is empty. Say what you want done.")
@@ -214,7 +216,7 @@ class Workspace:
         if not (schema is None or isinstance(schema, Mapping)):
             schema = describe_type(schema, f"{schema!r:.80} has")[1]
         bare = Contract(intent=text, inputs=inputs, folder=str(self.folder), critical=critical, staged=staged)
-        bare = bare.model_copy(update={"planning": plan})
+        bare = bare.model_copy(update={"planning": plan, "channel": channel})
         run_options = self._run_options(options)
         remembering = remember_command_job(runtime.memory_writer, text)
         if remembering:

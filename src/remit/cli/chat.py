@@ -19,6 +19,7 @@ from remit.cli.ui import prompts
 from remit.cli.ui.line_editor import create_editor
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import Interrupted, print_error, print_table, run_interruptibly, say
+from remit.core.contract import TERMINAL
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Status
 from remit.core.formatting import counted, one_line
@@ -127,7 +128,13 @@ class Chat:
         files = inputs.find_mentioned_files(text, self._workspace.folder)
         await self._run_turn(
             lambda options: workspace.run(
-                text, after=self._last, attach=files, agent=self._agent, plan=self._is_planning, **options
+                text,
+                after=self._last,
+                attach=files,
+                agent=self._agent,
+                plan=self._is_planning,
+                channel=TERMINAL,
+                **options,
             )
         )
 

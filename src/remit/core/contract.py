@@ -14,6 +14,8 @@ from remit.core.trust import Level, Trust
 from remit.core.view import Call, PromptPart
 
 MAIN = "main"
+# The channels that are front ends. Any other channel is a chat.
+TERMINAL, CONSOLE, EDITOR = "terminal", "console", "editor"
 
 
 class DirectCall(StrEnum):
@@ -144,6 +146,8 @@ class Contract(Record):
     caller: Caller | None = None  # the program that asked, over a protocol
     call: Call | None = None  # its whole work, as that caller made it
     task: tuple[str, str] | None = None  # the A2A task that it is a turn of, and that one's context
+    channel: str | None = None  # where the owner asked: "terminal", "console", "editor" or a chat channel's name
+    deliver: tuple[str, ...] = ()  # where the trigger's answer goes
 
     @property
     def account(self) -> str | None:

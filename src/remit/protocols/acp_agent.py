@@ -16,6 +16,7 @@ from remit.api.for_console.run_queries import RunQueries
 from remit.api.run_options import Answers
 from remit.api.types import Answer, Approval
 from remit.api.workspace import Workspace
+from remit.core.contract import EDITOR
 from remit.core.errors import RemitError, UsageError
 from remit.core.events import Failure, Status
 from remit.core.formatting import one_line
@@ -130,6 +131,7 @@ class AcpSession:
                 after=self._saved_sessions.last_turn(self.id),
                 attach=prompt.files,
                 documents=prompt.documents,
+                channel=EDITOR,
                 on=on_update,
                 approver=ask_owner,
             )

@@ -136,6 +136,7 @@ def _build_contract(host: TriggerHost, trigger: Trigger, firing: Firing) -> Cont
         upkeep=True,
         trigger=trigger.name,
         caps=caps,
+        deliver=tuple(spec.deliver),
     )
     return contract.under(spec)
 

@@ -80,7 +80,13 @@ class ChannelConversation:
         text = message.text or prompt(self._runtime.layout, "forwarded")
         try:
             return await self._workspace.run(
-                text, after=after, attach=readable, untrusted=quoted, key=f"{self._channel} {key}", **options
+                text,
+                after=after,
+                attach=readable,
+                untrusted=quoted,
+                key=f"{self._channel} {key}",
+                channel=self._channel,
+                **options,
             )
         finally:
             if self.has_run_for(key):

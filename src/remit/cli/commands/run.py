@@ -25,6 +25,7 @@ from remit.cli.run_display import Work, run_with_display
 from remit.cli.ui import json_lines, prompts, trees
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import is_attended
+from remit.core.contract import TERMINAL
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.run import Run
@@ -140,6 +141,7 @@ def run(
             staged=staged,
             protect=protect,
             plan=plan,
+            channel=TERMINAL,
             **options,
         )
 

@@ -10,6 +10,7 @@ from remit.api.for_console.workspace_files import WorkspaceFiles
 from remit.api.types import Proposal
 from remit.api.workspace import Workspace
 from remit.core.base import fingerprint
+from remit.core.contract import CONSOLE
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.run import Run
@@ -106,7 +107,9 @@ async def _start_turn(request: ConsoleRequest, text: str, key: str) -> None:
                 WorkspaceFiles(workspace).check_attachment(path)
             await request.service.cancel(last.id)
         await request.service.start_run(
-            lambda options: workspace.run(text, after=last, attach=files, agent=agent, key=key, **options)
+            lambda options: workspace.run(
+                text, after=last, attach=files, agent=agent, key=key, channel=CONSOLE, **options
+            )
         )
     finally:
         if not request.runs.exists(request.runs.id_for_key(key)):
@@ -149,7 +152,9 @@ async def ask_again(request: ConsoleRequest, run: str) -> ActionResult:
     turn = request.workspace.get(run)
     workspace = _workspace_for(request, turn)
     await request.service.start_run(
-        lambda options: workspace.run(turn.contract.intent, after=turn, key=f"again {turn.id}", **options)
+        lambda options: workspace.run(
+            turn.contract.intent, after=turn, key=f"again {turn.id}", channel=CONSOLE, **options
+        )
     )
     return ActionResult()
 
