@@ -260,14 +260,13 @@ def meanwhile(root, folder, command, act):
     return asyncio.run(play())
 
 
-def test_a_command_is_stopped_when_an_editor_uncovers_a_steering_file(root, folder):
+def test_a_steering_file_stays_read_only_when_an_editor_replaces_it(root, folder):
     async def save(task):
         put(folder, {"draft": "Mine, edited."})
         (folder / "draft").replace(folder / "AGENTS.md")
-        await task
 
     put(folder, {"AGENTS.md": "Mine."})
-    assert "was replaced" in results(meanwhile(root, folder, "echo x >> AGENTS.md", save))[0]
+    assert "Read-only file system" in results(meanwhile(root, folder, "echo x >> AGENTS.md", save))[0]
     assert (folder / "AGENTS.md").read_text() == "Mine, edited."
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -16,7 +17,7 @@ from remit.engine.changes.trust_labels import label_write
 from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell import command_io_files, sandbox_home
-from remit.engine.shell.change_authors import Period
+from remit.engine.shell.change_authors import Author, Period
 from remit.engine.shell.protected_file_changes import is_workspaces_own
 from remit.engine.shell.snapshot_diff import SnapshotDiff
 from remit.engine.shell.snapshot_entries import stamp_in, version_of
@@ -50,6 +51,8 @@ class Watcher:
         self.base = Snapshot()
         self.active: dict[str, Trust] = {}  # by call
         self.uncovered: set[Path] = set()
+        self.written_back: set[str] = set()  # the files with secrets that were changed for a command, from its copy
+        self.on_secret_saved: Callable[[Path], None] = lambda path: None  # by somebody else than a command
         self._plans: dict[str, SandboxPlan] = {}
         self._background: set[str] = set()
         self._history = OwnersHistory(stores.layout.state, self.project.root)
@@ -288,7 +291,10 @@ class Watcher:
         new = self.scan()
         log = write_log.read(logs) if is_traced else None  # after the scan, so that it has all which that saw
         period = Period(call, trust, plans, self._since, log, crashed_at, only_jobs, self.uncovered, self._source)
-        if self.after_commands and self.after_commands(period, self.base, new):
+        # A job may have made `.env` from its example, and the owner then filled it in. Those keys are not the job's.
+        own_writes = replace(period, log=replace(log, paths=log.own | self.written_back)) if log else period
+        self._note_saved_secrets(own_writes, new)
+        if self.after_commands and self.after_commands(own_writes, self.base, new):
             new = self._scan_after(new)
         if self.project.is_repository:
             common = self.project.root / ".git"
@@ -305,6 +311,7 @@ class Watcher:
         self.base = diff.new
         self._since = began - snapshot.CLOCK_MARGIN_NS
         self.uncovered = set()
+        self.written_back = set()
         stores.labels.catch_up()
         if changed and save:
             self._save()
@@ -313,6 +320,13 @@ class Watcher:
                 f"A command left a file that must not stay. Remove it: {describe_error(diff.removal_error)}."
             )
         return diff.notes
+
+    def _note_saved_secrets(self, period: Period, new: Snapshot) -> None:
+        for name in new.secret:
+            was = self.base.files.get(name)
+            is_new = not was or version_of(was) != version_of(new.files[name])
+            if is_new and period.author_of(Path(name)) is Author.OTHER:
+                self.on_secret_saved(Path(name))
 
     def _label_home(self, recorder: Recorder, trust: Trust) -> None:
         labels = self._stores.labels

@@ -66,6 +66,8 @@ def _build_output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequ
     context = shell.context
     if job.is_running:
         shell.note_reads()
+    if job.is_running and text and job.plan and not job.is_guarded:
+        shell.catch_up()  # which finds the secrets that were saved before the text was printed
     transfers = shell.record_transfers(context.recorder, call, unfinished_too=not job.is_running)
     notes = job.notes[:MOST_NOTES]
     job.notes = []
@@ -76,9 +78,15 @@ def _build_output(shell: Shell, job: Job, call: str, text: str, last_lines: Sequ
         notes.append(
             f"Its output is withheld: it opened {display_path(denied[0], context.folder)}, which the owner denies."
         )
-    opened = [
-        display_path(cover.path, context.folder) for cover in job.launch.covers if cover.copy in shell.reads.opened
-    ]
+    if job.exposed:
+        text = ""
+        ok = False
+        name = display_path(job.exposed, context.folder)
+        line = f"{name} was saved while a command ran, so that was stopped and its output withheld. Run it again."
+        last_lines = [f"[{line}]"]
+        shell.tell_owner(line)
+    copied = [cover.path for cover in job.launch.covers if cover.copy in shell.reads.opened]
+    opened = [display_path(path, context.folder) for path in dict.fromkeys([*copied, *job.launch.saved_meanwhile])]
     if opened and shell.is_first_time("stand-ins"):
         notes.append(prompt(context.layout, "stand-ins", files=", ".join(opened[:5])))
     text = mask_encoded(text, context.recorder.secrets)

@@ -84,6 +84,11 @@ class _HintFinder:
                 "git worktree add ../NAME BRANCH. Git may have made the branch already."
             )
             return
+        saved = [path for path in self._job.launch.saved_meanwhile if path.name in errors]
+        if saved:
+            name = display_path(saved[0], self._folder)
+            yield f"{name} got secrets from outside while the command ran, so it could not be changed. Run it again."
+            return
         is_busy = "busy" in errors.lower()  # what a mount point says when it is moved or removed
         secret_file = self._find_secret_file(errors) if is_busy else None
         if secret_file:

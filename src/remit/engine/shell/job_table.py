@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from pathlib import Path
 
 from remit.core.trust import Trust
 from remit.engine.recorder import Recorder
@@ -27,6 +28,7 @@ class JobTable:
         self._stand_ins = stand_ins
         self._note_reads = note_reads
         self._shell_trust = shell_trust
+        watcher.on_secret_saved = self._note_saved_secret
         self._lock = threading.RLock()
         self.background: dict[int, Job] = {}  # by number
         self.foreground: dict[str, Job] = {}  # by call; one that waits for the owner stays here while its run is parked
@@ -39,6 +41,11 @@ class JobTable:
     @property
     def is_busy(self) -> bool:
         return bool(self.running or self.foreground)
+
+    def _note_saved_secret(self, path: Path) -> None:
+        for job in (*self.foreground.values(), *self.background.values()):
+            if job.call in self._watcher.active:
+                job.note_saved_secret(path)
 
     def find(self, call: str) -> Job | None:
         """Return the command that this call started."""
@@ -59,6 +66,8 @@ class JobTable:
             running = [job for job in unrecorded if job.is_running]
             if running:
                 self._prepare_to_record()
+                for job in running:
+                    job.note_replaced_secrets()
                 running[0].notes += self._watcher.record_changes(recorder, running[0].call, between_turns=between_turns)
 
     def finish(self, job: Job, recorder: Recorder, *, between_turns: bool = False) -> None:
@@ -70,13 +79,20 @@ class JobTable:
             job.is_recorded = True
             with job.launch.cleanup:
                 self._prepare_to_record()
+                job.note_replaced_secrets()
                 job.keep_git_settings(min(recorder.run.trust, self._shell_trust()))
-                job.notes += self._stand_ins.write_back(job.launch.covers)
+                self._write_back_secrets(job)
                 if job.call in self._watcher.active:
                     job.notes += self._watcher.close(recorder, job.call, between_turns=between_turns)
             self.foreground.pop(job.call, None)
             if not self.foreground:
                 self._drop_empty_worktrees(job)
+
+    def _write_back_secrets(self, job: Job) -> None:
+        covers = job.launch.covers
+        before = {cover.path: cover.real for cover in covers}
+        job.notes += self._stand_ins.write_back(covers)
+        self._watcher.written_back |= {str(cover.path) for cover in covers if cover.real != before[cover.path]}
 
     def _prepare_to_record(self) -> None:
         self._note_reads()

@@ -11,6 +11,7 @@ from remit.core.policy import Action
 from remit.engine.shell import git_permissions, sandbox_home, tracked_secret_files
 from remit.engine.shell.command_io_files import CommandFiles
 from remit.engine.shell.git_permissions import GitUse, SettingsCopies
+from remit.engine.shell.live_files import LiveFiles
 from remit.engine.shell.running_command import Launch
 from remit.engine.shell.session import Shell
 from remit.engine.shell.staged_copy import StagedCopy
@@ -63,6 +64,8 @@ def prepare(shell: Shell, action: Action, visibility: Visibility, mirror: Staged
         if launch.plan:
             _cover_secrets(shell, launch, launch.plan, action)
             _set_up_sandbox(shell, launch, launch.plan, visibility.home)
+            if launch.plan.write_log:
+                _guard_live_files(shell, launch, launch.plan)
         launch.environment |= _UNATTENDED | {INSIDE_VARIABLE: str(context.layout.root)}
         _set_command_line(shell, launch, program, action.command or "", carry=carry)
         launch.cleanup = cleanup.pop_all()
@@ -105,6 +108,23 @@ def _cover_secrets(shell: Shell, launch: Launch, plan: SandboxPlan, action: Acti
         if not action.arguments.get("background"):  # a job cannot write to a repository
             state = shell.context.layout.state
             tracked_secret_files.freeze(launch.git_view, launch.covers, action.command or "", state, launch.cleanup)
+
+
+def _guard_live_files(shell: Shell, launch: Launch, plan: SandboxPlan) -> None:
+    """Keep the command from the secrets and the protected files that others save while it runs."""
+    project = shell.watcher.project
+    roots = [*project.roots, shell.context.layout.root, repositories.main_git_folder(project.root) or project.root]
+    live_files = LiveFiles(
+        launch.files.folder,
+        plan,
+        launch.covers,
+        shell.watcher,
+        shell.stand_ins,
+        roots,
+        launch.saved_meanwhile.append,
+    )
+    launch.guard = live_files.channel
+    launch.cleanup.callback(launch.guard.close)
 
 
 def _set_up_sandbox(shell: Shell, launch: Launch, plan: SandboxPlan, home: Path) -> None:

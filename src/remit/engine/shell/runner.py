@@ -14,6 +14,7 @@ from remit.core.policy import DOWNLOAD, Action
 from remit.core.run import CallState
 from remit.core.threads import in_thread
 from remit.core.tool import Output
+from remit.core.trust import Trust
 from remit.core.updates import CommandOutput
 from remit.engine.changes import undo
 from remit.engine.changes.staging import stage_folder
@@ -211,6 +212,7 @@ class CommandCall:
                 context.settings.sandbox,
                 self._time_limit(is_background),
                 clock_is_stopped=lambda: bool(shell.downloads.questions),
+                is_tainted=lambda: min(shell.state.trust, shell.context.run.trust) < Trust.MEDIUM,
             )
         except BaseException:
             with prepared.cleanup:

@@ -17,6 +17,7 @@ from remit.engine.shell.git_stand_ins import GitView
 from remit.engine.shell.secret_stand_ins import Cover
 from remit.guard.sandbox import sandbox
 from remit.guard.sandbox.confinement import SandboxPlan
+from remit.guard.sandbox.guard_channel import GuardChannel
 from remit.guard.sandbox.processes import Process
 from remit.store.config.settings import Sandbox
 
@@ -36,6 +37,8 @@ class Launch:
     settings_copies: SettingsCopies | None = None
     covers: list[Cover] = field(default_factory=list)  # the files with secrets, of which it sees copies
     git_view: GitView = field(default_factory=GitView)
+    guard: GuardChannel | None = None  # keeps it from the files that others save meanwhile
+    saved_meanwhile: list[Path] = field(default_factory=list)  # files with secrets, of which the guard gave it copies
     unprotected: list[Path] = field(default_factory=list)  # guarded files that it may change
     denied: list[Path] = field(default_factory=list)  # files that it must not read, and that could not be hidden
 
@@ -51,6 +54,7 @@ class Job:
         settings: Sandbox,
         seconds: float | None,
         clock_is_stopped: Callable[[], bool],
+        is_tainted: Callable[[], bool],
     ) -> None:
         """Start the command. Its `seconds` do not pass while it waits for the owner."""
         self.call = call
@@ -62,14 +66,18 @@ class Job:
         self.shown = self.streamed = 0  # bytes of its output that the model and the owner have had
         self.stopped_because = ""  # set if Remit ended it
         self.uncovered: set[Path] = set()
+        self.exposed: Path | None = None  # a file whose real secrets it may have read; its output is then withheld
         self.is_recorded = False  # it has ended, and what it did is in the journal
         self._settings = settings
         self._seconds = seconds
         self._clock_is_stopped = clock_is_stopped
+        self._is_tainted = is_tainted
         self._loop = asyncio.get_running_loop()
         self.status: asyncio.Future[int | None] = self._loop.create_future()  # of the command itself; None if stopped
         self._covered: dict[Path, int] = {}
         self.watch_covered_again()
+        if launch.guard:
+            launch.guard.on_mount_change = self._restore_mounts
         self.process = Process(launch.command_line, launch.folder, launch.environment)
         self.supervisor = self._loop.create_task(self._supervise())
 
@@ -89,6 +97,35 @@ class Job:
             return self.stopped_because
         return f"exit status {status}" if status else ""
 
+    @property
+    def is_guarded(self) -> bool:
+        """Whether the file guard can be relied on. Hostile code could race it."""
+        guard = self.launch.guard
+        return bool(guard and guard.sees_every_call) and not self._is_tainted()
+
+    def note_saved_secret(self, path: Path) -> None:
+        """Take in that somebody else has saved a file with secrets. Unless the command was guarded, stop it."""
+        plan = self.plan
+        if not plan or plan.has_real_secrets or plan.mirror or self.exposed or self.is_guarded:
+            return
+        if all(cover.path != path for cover in self.launch.covers):  # else it is exposed only by being replaced
+            self._withhold(path)
+
+    def note_replaced_secrets(self) -> None:
+        """Stop an unguarded command if a file of which it sees a copy has been replaced."""
+        replaced = self._find_replaced()
+        for cover in self.launch.covers:
+            # A secret file that is missing has moved with its folder, and its cover has moved too.
+            if cover.path in replaced and cover.path.exists() and not (self.exposed or self.is_guarded):
+                self._withhold(cover.path)
+
+    def _withhold(self, path: Path) -> None:
+        self.exposed = path
+        self.stop(f"stopped, since {path.name} was saved from outside")
+
+    def _find_replaced(self) -> list[Path]:
+        return [path for path, inode in _inodes(self._covered).items() if inode != self._covered[path]]
+
     def _find_covered(self) -> list[Path]:
         """List the paths that a mount keeps from the command.
 
@@ -97,12 +134,7 @@ class Job:
         plan = self.plan
         if not plan or plan.mirror or sys.platform != "linux":
             return []
-        protected = [
-            path
-            for path, access in plan.ordered
-            if access == "hide" or (access == "read" and plan.writable(path.parent) and path.suffix != ".pack")
-        ]
-        return [*protected, *(cover.path for cover in self.launch.covers)]
+        return [*plan.protected, *(cover.path for cover in self.launch.covers)]
 
     def move_to_background(self, number: int, read_only: list[Path]) -> bool:
         """Let what the command left running go on, with these places read-only.
@@ -117,10 +149,12 @@ class Job:
 
     def watch_covered_again(self) -> None:
         """Note which file each mount covers. Holding it open keeps its number from going to its replacement."""
+        secret = {cover.path for cover in self.launch.covers}
+        never_covered_again = {path: inode for path, inode in self._covered.items() if path in secret}
         for path in self._find_covered():
             with suppress(OSError):
                 self.launch.cleanup.callback(os.close, os.open(path, getattr(os, "O_PATH", os.O_RDONLY)))
-        self._covered = _inodes(self._find_covered())
+        self._covered = _inodes(self._find_covered()) | never_covered_again
 
     def _protect(self, paths: list[Path]) -> bool:
         if not paths:
@@ -163,10 +197,21 @@ class Job:
         count, memory = self.process.load() if self.plan else (0, 0)
         if count > settings.processes or memory > settings.memory_mb * 2**20:
             return f"stopped: it went over {settings.processes} processes or {settings.memory_mb} MB of memory"
-        replaced = [path for path, inode in _inodes(self._covered).items() if inode != self._covered[path]]
-        # A secret file that is missing has moved with its folder, and its cover has moved too.
-        moved = [cover.path for cover in self.launch.covers if not cover.path.exists()]
-        replaced = [path for path in replaced if path not in moved]
+        return self._handle_replaced(self._find_replaced())
+
+    def _restore_mounts(self) -> None:
+        """Cover what has been replaced, or stop the command. The guard holds it meanwhile."""
+        reason = self._handle_replaced([path for path in self._find_replaced() if path.exists()])
+        if reason:
+            self.stop(reason)
+
+    def _handle_replaced(self, replaced: list[Path]) -> str | None:
+        """Cover replaced files again. Returns the reason to stop the command, if that cannot be done."""
+        self.note_replaced_secrets()
+        if self.exposed:
+            return self.stopped_because
+        secret = {cover.path for cover in self.launch.covers}
+        replaced = [path for path in replaced if path not in secret]
         if replaced and not self._cover_again(replaced):
             return (
                 f"stopped: {replaced[0].name} was replaced from outside, which uncovers it in the sandbox. Run it again"
@@ -179,7 +224,7 @@ class Job:
         A server should outlast a `git switch`, or the owner's saving AGENTS.md.
         """
         plan = self.plan
-        if not plan or not self.number:
+        if not plan or not (self.number or self.is_guarded):
             return False
         if any(plan.access.get(path) == "hide" or path in plan.copies for path in replaced):
             return False

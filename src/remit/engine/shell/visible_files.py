@@ -61,9 +61,8 @@ class Visibility:
             "undoable": self._base.complete,
             "planted": display_path(min(planted), context.folder) if planted else None,
         }
-        lasting = action.lasting or self._describe_irreversible_change()
-        if lasting != action.lasting:
-            facts["lasting"] = lasting
+        if not action.lasting:
+            facts["lasting"] = self._describe_irreversible_change()
         if not action.sandboxed and action.contained:
             closed = self._find_withheld_file()
             if closed:

@@ -57,6 +57,15 @@ class SandboxPlan:
         """The paths in the project that are hidden from the command."""
         return [path for path, access in self.ordered if access == "hide" and path.is_relative_to(self.folder)]
 
+    @property
+    def protected(self) -> list[Path]:
+        """The paths that only a mount of their own keeps from the command. It falls away if the file is replaced."""
+        return [
+            path
+            for path, access in self.ordered
+            if access == "hide" or (access == "read" and self.writable(path.parent) and path.suffix != ".pack")
+        ]
+
     def source(self, path: Path) -> Path:
         """Return what is mounted at a writable path."""
         if path in self.copies:

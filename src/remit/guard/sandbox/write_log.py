@@ -10,6 +10,8 @@ from pathlib import Path
 _STARTED = "S"
 _FILE = "F"
 _TREE = "T"
+_OWN = "O"
+_DISOWNED = "D"
 _STAMP = "M"
 _ENDED = "E"
 _ENDING_SECONDS = 3.0  # for the log of a killed command to be finished
@@ -23,6 +25,7 @@ class WriteLog:
     trees: set[str] = field(default_factory=set)  # moved or moved to, with all below them
     last_changed: dict[str, int] = field(default_factory=dict)  # each path's ctime when its command had ended
     has_ended: bool = True
+    own: set[str] = field(default_factory=set)  # the files that a command was the last to write
 
     def has(self, path: Path) -> bool:
         """Whether a command changed the path, or tried to."""
@@ -51,6 +54,7 @@ def read(files: Iterable[Path | None]) -> WriteLog | None:
         if records[:1] != [_STARTED]:
             return None
         log.has_ended = log.has_ended and records[-1] == _ENDED
+        own = set()
         for record in records:
             kind = record[:1]
             text = record[1:]
@@ -58,9 +62,14 @@ def read(files: Iterable[Path | None]) -> WriteLog | None:
                 log.paths.add(text)
             if kind == _TREE:
                 log.trees.add(text)
+            if kind == _OWN:
+                own.add(text)
+            if kind == _DISOWNED:
+                own.discard(text)
             if kind == _STAMP:
                 changed, _, path = text.partition(" ")
                 log.last_changed[path] = max(int(changed), log.last_changed.get(path, 0))
+        log.own |= own
     return log
 
 

@@ -1,7 +1,8 @@
 """Log the paths that a sandboxed command changes, so that undo can tell its changes from the owner's.
 
 Linux pauses each such system call until a small process outside the sandbox has logged its path (see
-seccomp_unotify(2)). That process outlives a killed Remit, and ends the log with the state of every path.
+seccomp_unotify(2)). That process outlives a killed Remit, and ends the log with the state of every path. It also
+puts each of these calls, and each `open`, to `file_guard.py`, which may refuse it.
 
 The log is a row of records, each a letter and a text ending in a null byte. `write_log.py` reads it. This file is
 loaded by `namespaces.py` once for every command, so it imports as little as it can, and nothing of Remit's.
@@ -17,6 +18,8 @@ import select
 STARTED = b"S"
 FILE = b"F"
 TREE = b"T"
+OWN = b"O"  # the command writes the file's content
+DISOWNED = b"D"  # and since then somebody else has
 STAMP = b"M"
 ENDED = b"E"
 
@@ -57,6 +60,7 @@ _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}  # its a
 _IO_URING_SETUP = 425
 _OPENAT2 = 437
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+_NO_CONTENT = os.O_DIRECTORY | os.O_PATH
 _LOAD = 0x20
 _JUMP_IF_EQUAL = 0x15
 _JUMP_IF_ANY_BIT = 0x45
@@ -68,9 +72,11 @@ _SET_FILTER = 1
 _ALLOW_SPECULATION = 4
 _NEW_LISTENER = 8
 _WAIT_KILLABLE = 32
-_RECEIVE = 0xC0502100
-_SEND = 0xC0182101
-_SET_FLAGS = 0x40082104
+_RECEIVE = ctypes.c_ulong(0xC0502100)
+_SEND = ctypes.c_ulong(0xC0182101)
+_ADD_FILE = ctypes.c_ulong(0x40182103)
+_AND_SEND = 2
+_SET_FLAGS = ctypes.c_ulong(0x40082104)
 _CONTINUE = 1
 _SAME_CPU = 1
 _CURRENT_FOLDER = -100
@@ -79,6 +85,11 @@ _MOST_LINKS = 40
 _LONGEST_PATH = 4096
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_file_guard = __import__("file_guard")
+_BUFFER = ctypes.create_string_buffer(256)
+_LOCAL = (ctypes.c_size_t * 2)(ctypes.addressof(_BUFFER), len(_BUFFER))
+_REMOTE = (ctypes.c_size_t * 2)(0, len(_BUFFER))
+_ONE = ctypes.c_ulong(1)
 
 
 def _system_call(*arguments: object) -> int:
@@ -108,7 +119,8 @@ def _build_filter(architecture: int) -> list[tuple[int, int, int, int]]:
         steps = [(_RETURN, 0, 0, _NOTIFY)]
         if name in _FLAGS_ARGUMENT:
             load_flags = (_LOAD, 0, 0, 16 + 8 * _FLAGS_ARGUMENT[name])
-            steps = [load_flags, (_JUMP_IF_ANY_BIT, 0, 1, _WRITING), *steps, (_RETURN, 0, 0, _ALLOW)]
+            tests = [(_JUMP_IF_ANY_BIT, 1, 0, _WRITING), (_JUMP_IF_ANY_BIT, 1, 0, _NO_CONTENT)]
+            steps = [load_flags, *tests, *steps, (_RETURN, 0, 0, _ALLOW)]
         program += [(_JUMP_IF_EQUAL, 0, len(steps), number), *steps]
     return [*program, (_RETURN, 0, 0, _ALLOW)]
 
@@ -167,23 +179,85 @@ class _Tracer:
         self._logged: set[bytes] = set()
         self._plain_folders: set[bytes] = set()  # whose paths hold no link
         self._has_given_up = False
+        self._guard = _file_guard.FileGuard(log.rpartition("/")[0])
+        self._calls_only = select.poll()
+        self._calls_and_writes = select.poll()
+        self._can_send_with_file = _kernel_version() >= (5, 14)
 
     def run(self) -> None:
-        """Log each paused system call and let it continue, until the command has ended."""
+        """Log each paused system call and answer it, until the command has ended."""
         self._channel.send(b"+")
         listener = _struct.unpack("i", self._channel.recvmsg(1, 64)[1][0][2])[0]
-        _libc.ioctl(listener, ctypes.c_ulong(_SET_FLAGS), ctypes.c_ulong(_SAME_CPU))  # quicker, where Linux has it
+        _libc.ioctl(listener, _SET_FLAGS, ctypes.c_ulong(_SAME_CPU))  # quicker, where Linux has it
+        self._calls_only.register(listener, select.POLLIN)
+        self._calls_and_writes.register(listener, select.POLLIN)
+        if self._guard.own.inotify >= 0:
+            self._calls_and_writes.register(self._guard.own.inotify, select.POLLIN)
         self._write(STARTED)
-        poller = select.poll()
-        poller.register(listener, select.POLLIN)
+        self._guard.report("started")
         request = ctypes.create_string_buffer(80)
-        while poller.poll()[0][1] & select.POLLIN:
+        while self._wait_for_call(listener):
             request.raw = bytes(80)
-            if _libc.ioctl(listener, ctypes.c_ulong(_RECEIVE), request) == 0:
-                request_id, thread, _, number, _, _, *arguments = _struct.unpack("QIIiIQ6Q", request.raw)
-                self._log_call(thread, self._calls[number], arguments)
-                _libc.ioctl(listener, ctypes.c_ulong(_SEND), _struct.pack("QqiI", request_id, 0, 0, _CONTINUE))
+            if _libc.ioctl(listener, _RECEIVE, request) != 0:
+                continue
+            request_id, thread, _, number, _, _, *arguments = _struct.unpack("QIIiIQ6Q", request.raw)
+            call = self._calls[number]
+            if self._is_plain_read(thread, call, arguments):
+                _libc.ioctl(listener, _SEND, _struct.pack("QqiI", request_id, 0, 0, _CONTINUE))
+            else:
+                self._answer(listener, request_id, thread, call, arguments)
         self._write_stamps()
+
+    def _wait_for_call(self, listener: int) -> bool:
+        """Wait for a call, and meanwhile log who writes the command's files. Returns False when it has ended."""
+        own = self._guard.own
+        ready = dict(self._calls_and_writes.poll())
+        while own.inotify in ready:
+            own.catch_up()
+            self._log_ownership()
+            # The short wait lets a stream of small writes gather into one event.
+            ready = dict(self._calls_only.poll(1) or self._calls_and_writes.poll())
+        return bool(ready[listener] & select.POLLIN)
+
+    def _is_plain_read(self, thread: int, call: str, arguments: list[int]) -> bool:
+        if call != "openat" or arguments[2] & _WRITING:
+            return False
+        try:
+            path = _read_path(thread, arguments[1])
+        except OSError:
+            return False
+        return bool(self._guard.is_plain_read(thread, ctypes.c_int(arguments[0]).value, path))
+
+    def _answer(self, listener: int, request_id: int, thread: int, call: str, arguments: list[int]) -> None:
+        """Let the call continue, make it fail, or give it the file that the guard has opened."""
+        answer = (0, 0, _CONTINUE)
+        try:
+            flags = _open_flags(thread, call, arguments)
+            file = self._handle_call(thread, call, arguments, flags)
+            if file is not None:
+                send = _AND_SEND if self._can_send_with_file else 0
+                order = _struct.pack("QIIII", request_id, send, file, 0, (flags or 0) & os.O_CLOEXEC)
+                number = _libc.ioctl(listener, _ADD_FILE, order)
+                answer = (number, 0, 0) if number >= 0 else (0, -ctypes.get_errno(), 0)
+                os.close(file)
+                if send and number >= 0:
+                    return
+        except _file_guard.RefusedError as refusal:
+            answer = (0, -refusal.number, 0)
+        except PermissionError:  # the caller lets nobody look into it
+            self._guard.report("unseen")
+            if call not in _FLAGS_ARGUMENT or arguments[_FLAGS_ARGUMENT[call]] & _WRITING:
+                self._give_up()
+        except OSError as error:  # else the caller has died, or its arguments are bad and the call will fail
+            if error.errno == errno.ENAMETOOLONG:
+                self._guard.report("unseen")
+        _libc.ioctl(listener, _SEND, _struct.pack("QqiI", request_id, *answer))
+
+    def _log_ownership(self) -> None:
+        news = self._guard.own.news
+        for path, is_own in news:
+            self._write((OWN if is_own else DISOWNED) + os.fsencode(path))
+        news.clear()
 
     def _write(self, record: bytes) -> None:
         if self._has_given_up:
@@ -199,28 +273,41 @@ class _Tracer:
         self._has_given_up = True
         os.ftruncate(self._log, 0)
 
-    def _log_call(self, thread: int, call: str, arguments: list[int]) -> None:
+    def _handle_call(self, thread: int, call: str, arguments: list[int], flags: int | None) -> int | None:
+        """Put the call to the guard, and log what it changes. Returns the file that it gets, if the guard opened it."""
+        paths = []
+        for folder_index, path_index in _CALLS[call][2]:
+            folder = _CURRENT_FOLDER if folder_index is None else ctypes.c_int(arguments[folder_index]).value
+            address = 0 if path_index is None else arguments[path_index]
+            path = _read_path(thread, address) if address else b""
+            path = _absolute_path(thread, folder, path)
+            if not path.startswith(_NOT_FILES):
+                paths.append(path)
+        if not paths:
+            return None
+        follow = not call.startswith(_NEVER_FOLLOW)
+        file: int | None = None
+        self._guard.wait_for_mounts(thread)
         try:
-            if call == "openat2" and not int.from_bytes(_read_memory(thread, arguments[2], 8), "little") & _WRITING:
-                return
-            for folder_index, path_index in _CALLS[call][2]:
-                folder = _CURRENT_FOLDER if folder_index is None else ctypes.c_int(arguments[folder_index]).value
-                address = 0 if path_index is None else arguments[path_index]
-                path = _read_memory(thread, address, _LONGEST_PATH).partition(b"\0")[0] if address else b""
-                path = _absolute_path(thread, folder, path)
-                if path.startswith(_NOT_FILES):
-                    continue
-                for place in self._resolve(thread, path, follow=not call.startswith(_NEVER_FOLLOW)):
-                    record = (TREE if call.startswith("rename") else FILE) + place
-                    if record not in self._logged:
-                        self._logged.add(record)
-                        self._write(record)
-            if call.startswith(_MAY_PLACE_A_LINK):
-                self._plain_folders.clear()
-        except PermissionError:
-            self._give_up()
-        except OSError:  # the caller has died, or its arguments are bad and the call will fail
-            return
+            if flags is None:
+                self._guard.change(thread, call, paths, follow=follow)
+            elif not flags & _NO_CONTENT:
+                file = self._guard.open(thread, paths[0], flags)
+        finally:
+            self._log_ownership()
+        if flags is None or flags & _WRITING:
+            for path in paths:
+                self._log_change(thread, call, path, follow=follow)
+        if call.startswith(_MAY_PLACE_A_LINK):
+            self._plain_folders.clear()
+        return file
+
+    def _log_change(self, thread: int, call: str, path: bytes, *, follow: bool) -> None:
+        for place in self._resolve(thread, path, follow=follow):
+            record = (TREE if call.startswith("rename") else FILE) + place
+            if record not in self._logged:
+                self._logged.add(record)
+                self._write(record)
 
     def _resolve(self, thread: int, path: bytes, *, follow: bool) -> list[bytes]:
         """Return the path with its folders' links resolved. With `follow`, also the places that it leads to."""
@@ -258,6 +345,24 @@ class _Tracer:
         self._write(ENDED)
 
 
+def _open_flags(thread: int, call: str, arguments: list[int]) -> int | None:
+    """Return the flags of a call that opens a file, and None for any other call."""
+    if call in _FLAGS_ARGUMENT:
+        return arguments[_FLAGS_ARGUMENT[call]] & 0x7FFFFFFF
+    if call == "openat2":
+        return int.from_bytes(_read_memory(thread, arguments[2], 4), "little") & 0x7FFFFFFF
+    return os.O_WRONLY | os.O_CREAT | os.O_TRUNC if call == "creat" else None
+
+
+def _read_path(thread: int, address: int) -> bytes:
+    _REMOTE[0] = address
+    count = _libc.process_vm_readv(thread, _LOCAL, _ONE, _REMOTE, _ONE, None)  # quicker, where it is allowed
+    path = _BUFFER.value
+    if len(path) < count:
+        return path
+    return _read_memory(thread, address, _LONGEST_PATH).partition(b"\0")[0]
+
+
 def _read_memory(thread: int, address: int, size: int) -> bytes:
     memory = os.open(f"/proc/{thread}/mem", os.O_RDONLY)
     try:
@@ -276,7 +381,8 @@ def _absolute_path(thread: int, folder: int, path: bytes) -> bytes:
                 path = rest
     if not path.startswith(b"/"):
         start = b"cwd" if folder == _CURRENT_FOLDER else b"fd/%d" % folder
-        path = os.readlink(b"/proc/%d/%s" % (thread, start)) + b"/" + path  # noqa: PTH115
+        base = os.readlink(b"/proc/%d/%s" % (thread, start))  # noqa: PTH115
+        path = base + b"/" + path if path else base
     return path
 
 
