@@ -9,6 +9,7 @@ import re
 from remit.guard.shell_parser import ParsedCommand
 from remit.search.tokenizer import name_to_words
 
+LASTING_DELETION = "a deletion that undo cannot restore"
 # `git` and its options, up to the subcommand.
 # A word must match in one way only, or a row of `-c` would take exponential time.
 _GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) (?!-\S)\S*| -\S+)*"
@@ -67,7 +68,7 @@ def classify_command(parsed: ParsedCommand, *, online: bool, undoable: bool) -> 
         if any(re.match(pattern, line) for line in parsed.hidden):
             return harm
     if deletes(parsed) and not undoable:
-        return "a deletion that undo cannot restore"
+        return LASTING_DELETION
     return None
 
 

@@ -85,7 +85,7 @@ class Visibility:
         deletes = irreversible.deletes(self._parsed)
         large = self._large_files_named()
         if deletes and (not self._base.complete or self._names_packs()):
-            return "a deletion that undo cannot restore"
+            return irreversible.LASTING_DELETION
         overwrites = irreversible.overwrites(self._parsed)
         for path in map(Path, large):
             if overwrites or not self._context.history.large_files.can_keep(path):
@@ -255,7 +255,7 @@ class Visibility:
         """
         packs = list(map(Path, self._base.packs))
         made = made_by_commands(self._context.layout, self._project) if use.removes_folders else []
-        is_approved_deletion = "undo" in (self._action.lasting or "")
+        is_approved_deletion = self._action.lasting == irreversible.LASTING_DELETION
         needs_all = use.repacks or is_approved_deletion
         if needs_all or any(pack.is_relative_to(folder) for pack in packs for folder in made):
             are_copied = scan.keep_packs(self._base, self._watcher.baseline, self._watcher.limits[1])

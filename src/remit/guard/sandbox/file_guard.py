@@ -140,13 +140,12 @@ class FileGuard:
     def wait_for_mounts(self, thread: int) -> None:
         """If a mount has fallen away, hold the call until Remit has put it back or has stopped the command."""
         if not self._mounts:
-            if os.readlink(f"/proc/{thread}/ns/pid") == os.readlink("/proc/self/ns/pid"):  # it is not inside yet
-                return
             table = os.open(f"/proc/{thread}/mountinfo", os.O_RDONLY)
             self._mounts = select.poll()
             self._mounts.register(table, select.POLLPRI)
-        if self._mounts.poll(0):
-            self._ask("", "mounts")
+        elif not self._mounts.poll(0):
+            return
+        self._ask("", "mounts")
 
     def is_plain_read(self, thread: int, folder: int, path: bytes) -> bool:
         """Whether the path is a toolchain's, or an ordinary file's that is as it was. Most calls end here, quickly."""

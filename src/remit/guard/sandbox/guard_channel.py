@@ -23,7 +23,7 @@ class GuardChannel:
         self.on_mount_change: Callable[[], None] = lambda: None  # the command is held until this returns
         self._has_started = False
         self._has_missed_a_call = False
-        (folder / "guard").write_bytes(marshal.dumps(orders))  # type: ignore[arg-type]
+        (folder / "guard").write_bytes(marshal.dumps(orders))
         os.mkfifo(folder / "questions", 0o600)
         os.mkfifo(folder / "answers", 0o600)
         self._questions = os.open(folder / "questions", os.O_RDWR | os.O_NONBLOCK)

@@ -82,7 +82,7 @@ def enter(pid: str, network: str, log: str, *rest: str) -> None:
     bubblewrap = list(rest[divider + 1 :])
     sys.path.append(os.path.dirname(__file__))  # noqa: PTH120
     tracer = __import__("write_tracer")
-    channel = tracer.start(log) if log else None
+    channel = tracer.start(log, bubblewrap[0]) if log else None
     joined = False
     try:
         _join(pid, "user")

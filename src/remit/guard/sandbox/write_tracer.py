@@ -125,7 +125,7 @@ def _build_filter(architecture: int) -> list[tuple[int, int, int, int]]:
     return [*program, (_RETURN, 0, 0, _ALLOW)]
 
 
-def start(log: str) -> _socket.socket | None:
+def start(log: str, bubblewrap: str) -> _socket.socket | None:
     """Start the logging process. Returns the channel to it, or None if this system cannot trace."""
     if os.uname().machine not in _MACHINES or _kernel_version() < (5, 9):
         return None
@@ -139,7 +139,7 @@ def start(log: str) -> _socket.socket | None:
         if not os.fork():  # the grandchild is no process of the command's
             ours.close()
             _detach()
-            _Tracer(log, theirs).run()
+            _Tracer(log, bubblewrap, theirs).run()
     finally:
         os._exit(0)
 
@@ -172,13 +172,15 @@ def _detach() -> None:
 class _Tracer:
     """The logging process."""
 
-    def __init__(self, log: str, channel: _socket.socket) -> None:
+    def __init__(self, log: str, bubblewrap: str, channel: _socket.socket) -> None:
         self._log = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
         self._channel = channel
         self._calls = _calls_by_number()
         self._logged: set[bytes] = set()
         self._plain_folders: set[bytes] = set()  # whose paths hold no link
         self._has_given_up = False
+        self._starters = [os.stat(program) for program in ("/proc/self/exe", bubblewrap)]  # noqa: PTH116
+        self._has_begun = False
         self._guard = _file_guard.FileGuard(log.rpartition("/")[0])
         self._calls_only = select.poll()
         self._calls_and_writes = select.poll()
@@ -202,7 +204,7 @@ class _Tracer:
                 continue
             request_id, thread, _, number, _, _, *arguments = _struct.unpack("QIIiIQ6Q", request.raw)
             call = self._calls[number]
-            if self._is_plain_read(thread, call, arguments):
+            if self._is_setting_up(thread) or self._is_plain_read(thread, call, arguments):
                 _libc.ioctl(listener, _SEND, _struct.pack("QqiI", request_id, 0, 0, _CONTINUE))
             else:
                 self._answer(listener, request_id, thread, call, arguments)
@@ -218,6 +220,16 @@ class _Tracer:
             # The short wait lets a stream of small writes gather into one event.
             ready = dict(self._calls_only.poll(1) or self._calls_and_writes.poll())
         return bool(ready[listener] & select.POLLIN)
+
+    def _is_setting_up(self, thread: int) -> bool:
+        """Whether the call is bubblewrap's, before the command has begun. Its first call is by another program."""
+        if not self._has_begun:
+            try:
+                program = os.stat(f"/proc/{thread}/exe")  # noqa: PTH116
+                self._has_begun = not any(os.path.samestat(program, other) for other in self._starters)
+            except OSError:
+                return False
+        return not self._has_begun
 
     def _is_plain_read(self, thread: int, call: str, arguments: list[int]) -> bool:
         if call != "openat" or arguments[2] & _WRITING:
