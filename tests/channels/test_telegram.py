@@ -118,7 +118,7 @@ async def test_buttons_approve_reject_and_accept_and_only_for_the_owner(root, sc
     far = [call("write", path=str(tmp_path / name), content="x") for name in "ab"]
     replies = [far[0], "Written.", far[1], "Left it.", use("remind", text="Tea", when="in 5 minutes"), "Set."]
     async with alive(Clockwork(scripted(*replies, settings=bot.settings))) as clock:
-        assert "+x" in await heard(bot, "Write a")
+        assert (await heard(bot, "Write a")).endswith("a (new):\nx")
         bot.presses("Approve", bot.STRANGER)
         await soon(lambda: not bot.updates)
         assert not (tmp_path / "a").exists()

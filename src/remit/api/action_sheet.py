@@ -61,7 +61,8 @@ class Actions:
         runtime.write_sheet()
         for approval, action in altered.items():
             text = f"Not done: {action.title}\nIts text had been changed in {SHEET}, and is as it was again."
-            message = Message(text=f"{text} To change a mail, edit its draft in outbox/.", about=SHEET, verbatim=True)
+            text += " To change a mail, edit its draft in outbox/."
+            message = Message(text=text, about=SHEET, verbatim=True, trust=action.trust)
             runtime.messages.post(OWNER, f"altered-{approval}-{now}", message, now)
         return [(action, marks[approval]) for approval, action in marked.items() if approval not in altered]
 

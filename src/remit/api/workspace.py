@@ -28,6 +28,7 @@ from remit.api.run_options import Options
 from remit.api.skill_evolution import Evolution
 from remit.api.task_pools import Tasks
 from remit.api.triggers import Triggers
+from remit.api.waiting import Waiting
 from remit.context.breakdown import Breakdown, build_breakdown
 from remit.core import registry
 from remit.core.contract import Contract
@@ -121,6 +122,7 @@ class Workspace:
         self.library = Library(self._runtime, self.folder)
         self.agents = Agents(self._runtime, self.folder, self._run_options)
         self.memory = Memory(self._runtime, self.folder, self._run_options)
+        self.waiting = Waiting(self._runtime, self.memory)
         self.tasks = Tasks(self._runtime, self.folder, self._run_options)
         self.triggers = Triggers(self._runtime, self._run_options)
         self.evolution = Evolution(self._runtime, self._run_options)

@@ -16,7 +16,7 @@ from remit.core.errors import NotFoundError, RemitError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.present import slash_commands
-from remit.present.text import describe_error, display_path
+from remit.present.text import describe_error
 from remit.service.channel_queues import ChannelQueues
 from remit.service.notifications import approval_message
 from remit.service.service import Service, log
@@ -76,7 +76,7 @@ class Chat:
         self.handle_queued()
 
     def say(self, key: str, text: str) -> None:
-        self._service.tell(self._name, f"about {key}", Message(text=text, verbatim=True))
+        self._service.tell(self._name, f"about {key}", Message(text=text, verbatim=True, is_news=False, is_notice=True))
         self._service.wake()
 
     def handle_queued(self) -> None:
@@ -158,10 +158,9 @@ class Chat:
 
     async def _on_button(self, verb: str, target: str) -> str | None:
         """Carry out a button: accept or decline a proposed change, or approve or reject a call."""
-        if verb in ("accept", "decline"):
-            oversight = self._workspace.oversight
-            proposal = oversight.accept(target) if verb == "accept" else oversight.reject(target)
-            return f"{proposal.status.capitalize()}: {display_path(proposal.patch.target, self._workspace.path)}"
+        if verb in ("accept", "decline", "both", "revert"):
+            key = target if ":" in target else f"patch:{target}"  # as on a button that release 0.1 sent
+            return (await self._workspace.waiting.answer(key, verb)).text
         if verb in ("approve", "reject"):
             return await self._answer_approval(target, approved=verb == "approve")
         return None
@@ -235,6 +234,6 @@ class Chat:
         path = self._conversation.sendable_file(argument)
         if not path:
             return "That is no file of the workspace. Write it as in /file today.md."
-        self._service.tell(self._name, queued.key, Message(files=(str(path),)))
+        self._service.tell(self._name, queued.key, Message(files=(str(path),), is_news=False))
         self._service.wake()
         return None

@@ -46,6 +46,7 @@ class Conversation:
     source_runs: list[str] = field(default_factory=list)  # earlier turns, and runs whose work came with a request
     children: list[str] = field(default_factory=list)  # of all its turns
     written: dict[str, str] = field(default_factory=dict)  # path to the run that last changed it
+    patches: list[str] = field(default_factory=list)  # the ids of those that its turns proposed
     warned: set[str] = field(default_factory=set)  # what it was told of revoked results
     effects: list[str] = field(default_factory=list)  # as tools recorded them
     checklist: tuple[ev.ChecklistItem, ...] = ()
@@ -90,6 +91,8 @@ class Conversation:
                 self._start_call(payload)
             case ev.Finished():
                 self._finish_call(payload, event)
+            case ev.PatchProposed() if not payload.automatic:
+                self.patches.append(payload.id)
             case ev.Cleaned():
                 self._drop_tainted_state()
             case ev.Undone() if not payload.call:

@@ -444,6 +444,7 @@ class PatchProposed(EventPayload):
     id: str
     automatic: bool = False  # it has passed its checks, and is applied at once or else after a crash
     patch: Patch | None = None
+    replaces: str | None = None  # a pending patch to the same file or skill, whose changes this one includes
 
 
 class PatchResolved(EventPayload):

@@ -248,7 +248,7 @@ class Run:
             case ev.SideCallMade() | ev.CaseEvaluated():
                 self.own_usage += payload.usage
             case ev.PatchProposed() if not payload.automatic:
-                self.patches.append(payload.id)
+                self.patches = [*(name for name in self.patches if name != payload.replaces), payload.id]
             case ev.Used():
                 self.judged.add(payload.item)
             case ev.ReminderAdded():

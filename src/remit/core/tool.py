@@ -96,6 +96,9 @@ class ToolContext(Protocol):
     def known_version(self, path: Path) -> str | None:
         """Return the hash that the file had when this conversation last read or wrote it."""
 
+    def proposed_content(self) -> bytes | None:
+        """Return the file as this run has proposed it, if that patch still waits for the owner."""
+
     def stored(self, handle: str) -> Output:
         """Return the whole of an earlier output of this conversation."""
 

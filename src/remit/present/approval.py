@@ -51,6 +51,14 @@ class ApprovalView:
             return None
         return f"This run is {self.approval.trust.name}, since it read {self.approval.lowered_by}."
 
+    @property
+    def plain_preview(self) -> str:
+        """The preview for a chat, where a new file reads better as its text than as a diff."""
+        lines = self.approval.preview.split("\n")
+        if len(lines) > 3 and lines[0] == "--- /dev/null" and all(line.startswith("+") for line in lines[3:]):
+            return "\n".join([f"{lines[1].removeprefix('+++ ')} (new):", *(line[1:] for line in lines[3:])])
+        return self.approval.preview
+
     def heading_lines(self) -> list[str]:
         """Return the plain text that goes above the preview in a chat or an editor."""
         lines = [self.proposal, self.why_again] if self.proposal else [f"It {self.request}"]

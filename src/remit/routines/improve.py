@@ -31,7 +31,7 @@ async def improve(
     reports = []
 
     def report(key: str, text: str) -> None:
-        host.tell(f"improve {key}", text, context.run.id)
+        host.tell(f"improve {key}", text, context.run.id, context.run.trust)
         reports.append(text)
 
     for regression in life.regressions():

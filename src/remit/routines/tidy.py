@@ -43,5 +43,7 @@ async def tidy_library(host: TriggerHost, context: RunContext, inputs: Mapping[s
         lines.append(f"`remit tidy` lists {len(findings) - MAX_FINDINGS_LISTED} more.")
     text = "\n".join(lines)
     # The key depends on the findings, so the owner is not told the same ones week after week.
-    host.tell(f"tidy {fingerprint(sorted(finding.text for finding in findings))}", text, context.run.id)
+    host.tell(
+        f"tidy {fingerprint(sorted(finding.text for finding in findings))}", text, context.run.id, context.run.trust
+    )
     context.recorder.record(ev.Concluded(text=text))

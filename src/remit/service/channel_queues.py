@@ -40,4 +40,5 @@ class ChannelQueues:
     def report_undelivered(self, queued: QueuedMessage, error: Exception) -> None:
         """Leave a message that could not be sent for the terminal to show."""
         text = f"This did not reach {queued.channel}. {error}\n\n{queued.message.text}"
-        self._service.tell(TERMINAL, f"{queued.channel} {queued.key}", Message(text=text, about=queued.message.about))
+        message = Message(text=text, about=queued.message.about, trust=queued.message.trust, is_news=False)
+        self._service.tell(TERMINAL, f"{queued.channel} {queued.key}", message)

@@ -1,54 +1,67 @@
-"""Put a run's result, approvals and patches into messages for an owner who is away from the terminal."""
+"""Put a run's result, approvals and cards into messages for an owner who is away from the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from remit.api.cards import Card
+from remit.api.workspace import Workspace
 from remit.core.events import Status
+from remit.core.formatting import fully_visible
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, list_pending
-from remit.engine.changes.steering_patches import Proposal
 from remit.present.approval import ApprovalView
-from remit.runtime.runner import Runner
 from remit.store.journal.outbox import Message
 
 MOST_FILES = 5
 
 
-def approval_message(approval: Approval) -> Message:
+def approval_message(approval: Approval, *, is_news: bool = False) -> Message:
     """Ask for an approval, with its preview in full. Harm could hide in whatever was left out."""
-    lines = ApprovalView(approval).heading_lines()
-    buttons = {"Approve": f"approve {approval.id}", "Skip" if approval.title else "Reject": f"reject {approval.id}"}
-    text = "\n".join([*lines, "", f"{approval.tool}:", approval.preview])
-    return Message(text=text, about=approval.id, verbatim=True, buttons=buttons)
+    view = ApprovalView(approval)
+    return Message(
+        text="\n".join([*view.heading_lines(), "", f"{approval.tool}:", view.plain_preview]),
+        about=approval.id,
+        verbatim=True,
+        buttons={"Approve": f"approve {approval.id}", "Skip" if approval.title else "Reject": f"reject {approval.id}"},
+        trust=approval.trust,
+        run=approval.run,
+        is_news=is_news,
+    )
 
 
-def messages_about(runtime: Runner, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
+def card_message(card: Card, *, is_news: bool = False) -> Message:
+    buttons = card_buttons(card.key, card.choices)
+    text = fully_visible(card.text)
+    return Message(text=text, about=card.id, verbatim=True, buttons=buttons, trust=card.trust, is_news=is_news)
+
+
+def card_buttons(key: str, choices: Mapping[str, str]) -> dict[str, str]:
+    return {label: f"{choice} {key}" for choice, label in choices.items()}
+
+
+def messages_about(workspace: Workspace, run: Run, *, heading: str = "") -> Iterator[tuple[str, Message]]:
     """Yield each message about a stopped run with its key, which is the same however often the run is reported."""
-    if run.status is Status.WAITING:
-        for approval in list_pending(runtime.journal, run.id):
+    if run.status is Status.WAITING:  # its patches may still grow, so they are asked about when it has ended
+        for approval in list_pending(workspace._runtime.journal, run.id):
             yield approval.id, approval_message(approval)
-    else:
-        yield f"{run.id}-{run.status}-{run.revivals}", _result(runtime, run, heading)
-    for proposal in map(runtime.patches.get, run.patches):
-        if proposal.status == "pending":
-            yield proposal.id, _patch_question(runtime, proposal)
+        return
+    origin = {"about": run.id, "run": run.id, "trust": run.trust, "is_news": bool(heading)}
+    yield f"{run.id}-{run.status}-{run.revivals}", _result(workspace.path, run, heading).model_copy(update=origin)
+    for card in workspace.waiting.left_by(run).cards:
+        yield card.id, card_message(card)
 
 
-def _result(runtime: Runner, run: Run, heading: str) -> Message:
+def _result(root: Path, run: Run, heading: str) -> Message:
     if run.status is Status.DONE:
-        outbox = runtime.layout.root / "outbox"
         versions = {change.path: change.after for change in run.changes}
-        written = [path for path, version in versions.items() if version and Path(path).parent == outbox]
+        written = [path for path, version in versions.items() if version and Path(path).parent == root / "outbox"]
         files = [path for path in written if not path.endswith(".md")]
-        return Message(text=f"{heading}{run.answer or 'Done.'}", about=run.id, files=tuple(files[:MOST_FILES]))
+        text = f"{heading}{run.answer or 'Done.'}"
+        if len(files) > MOST_FILES:
+            others = ", ".join(f"outbox/{Path(path).name}" for path in files[MOST_FILES:])
+            text += f"\n\nThe first {MOST_FILES} files follow. /file sends any of the others: {others}"
+        return Message(text=text, files=tuple(files[:MOST_FILES]), is_notice=bool(run.contract.chore))
     was_rejected = any(call.answered and not call.answered.approved for call in run.call_states)
     if run.contract.action and was_rejected:
-        return Message(text=f"Skipped: {run.contract.intent}", about=run.id, verbatim=True)
-    return Message(text=f"{heading}It is {run.status}. {run.reason} (run {run.id})", about=run.id, verbatim=True)
-
-
-def _patch_question(runtime: Runner, proposal: Proposal) -> Message:
-    cautions = [f"Mind: {caution}." for caution in proposal.patch.needs_owner if "a trigger" not in caution]
-    text = "\n".join([proposal.patch.hypothesis, *cautions, "", runtime.patches.diff(proposal, runtime.layout.root)])
-    buttons = {"Accept": f"accept {proposal.id}", "Turn down": f"decline {proposal.id}"}
-    return Message(text=text, about=proposal.id, verbatim=True, buttons=buttons)
+        return Message(text=f"Skipped: {run.contract.intent}", verbatim=True)
+    return Message(text=f"{heading}It is {run.status}. {run.reason} (run {run.id})", verbatim=True, is_notice=True)

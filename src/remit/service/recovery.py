@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
 
+from remit.api import cards
 from remit.core import events as ev
 from remit.core.base import digest
 from remit.core.events import Failure, Status
@@ -92,7 +93,7 @@ class Recovery:
 
     def _report_conflicted_copies(self, now: datetime) -> None:
         for path, text in conflicted_copies.in_workspace(self._runtime.layout):
-            message = Message(text=text, about=path.name, verbatim=True)
+            message = Message(text=text, about=path.name, verbatim=True, is_notice=True)
             self._runtime.messages.post(OWNER, f"copy-{digest(os.fsencode(path))[:16]}", message, now)
 
     def rescan(self) -> None:
@@ -112,7 +113,23 @@ class Recovery:
                     continue
                 run = runtime.records.get(approval.run)
                 if run.contract.kind or abs(now - run.updated) >= UNSEEN:
-                    short = Message(text=f"Waiting for you: {approval.title or approval.tool}", about=approval.id)
-                    runtime.messages.post(
-                        channel, approval.id, notifications.approval_message(approval) if chats else short, now
-                    )
+                    message = notifications.approval_message(approval, is_news=bool(run.contract.kind))
+                    if not chats:
+                        short = f"Waiting for you: {approval.title or approval.tool}"
+                        message = message.model_copy(update={"text": short, "verbatim": False, "buttons": {}})
+                    runtime.messages.post(channel, approval.id, message, now)
+        self._announce_patches(chats, now)
+
+    def _announce_patches(self, chats: list[str], now: datetime) -> None:
+        """Send the patches of triggers to the chats. A run that the owner started asks where they started it."""
+        runtime = self._runtime
+        for proposal in runtime.patches.pending() if chats else ():
+            unsent = [chat for chat in chats if not runtime.messages.has(chat, proposal.id)]
+            if not unsent or now - proposal.time > STALE:
+                continue
+            top = runtime.records.top_of(proposal.run)
+            started = runtime.journal.started(top)
+            if started and started.contract.trigger and runtime.journal.status(top) is not Status.RUNNING:
+                message = notifications.card_message(cards.patch_card(runtime, proposal), is_news=True)
+                for chat in unsent:
+                    runtime.messages.post(chat, proposal.id, message, now)

@@ -18,6 +18,7 @@ from remit.core.errors import RemitError, UsageError
 from remit.core.run import Run
 from remit.core.service_address import LEASE
 from remit.core.threads import in_thread
+from remit.core.trust import Trust
 from remit.core.updates import Delta, Listener, Update
 from remit.engine.recorder import new_id
 from remit.runtime.run_setup import RunOptions
@@ -167,7 +168,8 @@ class Service:
             if self._problems.get("settings") != str(error):
                 text = f"No work starts until this is mended. {error}"
                 log.error(text)
-                self.tell(OWNER, f"settings-{digest(text)[:16]}", Message(text=text, about="remit.toml", verbatim=True))
+                message = Message(text=text, about="remit.toml", verbatim=True, trust=Trust.MEDIUM, is_notice=True)
+                self.tell(OWNER, f"settings-{digest(text)[:16]}", message)
             self._problems["settings"] = str(error)
             return False
         self._problems.pop("settings", None)
@@ -276,7 +278,7 @@ class Service:
 
     def tell_owner(self, text: str, about: str) -> None:
         """Leave the owner a notice, to be shown exactly as it is written."""
-        self.tell(OWNER, f"{about}-{new_id()}", Message(text=text, about=about, verbatim=True))
+        self.tell(OWNER, f"{about}-{new_id()}", Message(text=text, about=about, verbatim=True, is_notice=True))
 
     def receive_webhook(self, name: str, headers: Mapping[str, str], body: bytes) -> bool:
         """Queue a webhook's delivery for its trigger. Return False if the same delivery has come before."""
@@ -288,7 +290,7 @@ class Service:
     def report(self, to: str, run: Run, heading: str = "") -> None:
         """Queue the messages about a stopped run, unless a trigger started it: that delivers its own results."""
         if not run.contract.trigger:
-            for key, message in notifications.messages_about(self.runtime, run, heading=heading):
+            for key, message in notifications.messages_about(self.workspace, run, heading=heading):
                 self.tell(to, key, message)
         self.wake()
 
@@ -342,7 +344,8 @@ class Service:
         elif approved:
             why = "It has changed since it was shown, so it asks again." if run.questions else run.reason
             text = f"Not done: {run.contract.intent}\n{why}"
-            self.tell(OWNER, f"{run.id}-{run.length}", Message(text=text, about=run.id, verbatim=True))
+            message = Message(text=text, about=run.id, verbatim=True, trust=run.trust, run=run.id, is_notice=True)
+            self.tell(OWNER, f"{run.id}-{run.length}", message)
 
     async def _announce(self) -> None:
         last_event = self.runtime.journal.last()[0]

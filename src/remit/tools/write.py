@@ -26,6 +26,9 @@ def _read_current(context: ToolContext) -> bytes | None:
     """Return the file's content, or None if it does not exist. Raises ToolError if it may not be changed."""
     path = context.content
     name = display_path(context.path, context.folder)
+    proposed = context.proposed_content()
+    if proposed is not None:
+        return proposed
     if not path.exists():
         for parent in context.path.parents:
             if parent.is_file():
@@ -59,7 +62,7 @@ def _save(context: ToolContext, name: str, before: bytes | None, text: str, enco
         after = encoding.encode(text)
     except UnicodeEncodeError as error:
         raise ToolError(f"{name} is saved as {encoding.name}, which has no {text[error.start]!r}.") from error
-    if after != before:
+    if after != before or context.proposed_content() is not None:
         context.replace_file(before, after)
     return Output(report, trust=Trust.HIGH, saw={str(context.path): digest(after)})
 

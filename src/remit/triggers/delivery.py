@@ -22,7 +22,8 @@ def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
         if is_file_destination(destination):
             _append_to_file(host, trigger, run, destination, text)
         elif destination != NOWHERE:
-            host.messages.post(destination, run.id, Message(text=text, about=trigger.name), host.clock())
+            message = Message(text=text, about=trigger.name, trust=run.trust, run=run.id)
+            host.messages.post(destination, run.id, message, host.clock())
 
 
 def _append_to_file(host: TriggerHost, trigger: Trigger, run: Run, destination: str, text: str) -> None:

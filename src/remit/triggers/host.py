@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from remit.core.contract import Contract
 from remit.core.events import Stopped
 from remit.core.run import Run
+from remit.core.trust import Trust
 from remit.engine.changes.apply_staged import StagedCommit
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
@@ -60,6 +61,6 @@ class TriggerHost:
     def messages(self) -> Outbox:
         return Outbox(self.journal)
 
-    def tell(self, key: str, text: str, about: str) -> None:
-        """Send the owner a message, once for each key."""
-        self.messages.post(OWNER, key, Message(text=text, about=about), self.clock())
+    def tell(self, key: str, text: str, about: str, trust: Trust = Trust.MEDIUM) -> None:
+        """Send the owner a message, once for each key. `trust` is that of whatever the text quotes."""
+        self.messages.post(OWNER, key, Message(text=text, about=about, trust=trust, is_notice=True), self.clock())

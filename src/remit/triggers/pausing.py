@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 
+from remit.core.trust import Trust
 from remit.store.journal.firings import Firing
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import TriggerHost
@@ -69,9 +70,12 @@ def _record_failure(
     )
     _save_health(host, trigger, health)
     may_be_offline = transient and now - health.failing_since < OFFLINE_GRACE.total_seconds()
+    run = host.find(firing.run) if firing.run and not trigger.heading.script else None
+    trust = run.trust if run else Trust.LOW  # a script's or a server's own words may be in the detail
     if trigger.timing and trigger.timing.once:
-        host.tell(f"failed-{firing.id}", f"The trigger {trigger.name} failed. {firing.detail}", trigger.name)
+        host.tell(f"failed-{firing.id}", f"The trigger {trigger.name} failed. {firing.detail}", trigger.name, trust)
     elif health.failures >= host.settings().triggers.failures and not may_be_offline and not is_paused(host, trigger):
         set_paused(host, trigger, True)
         text = f"The trigger {trigger.name} is paused: it failed {health.failures} times in a row. {firing.detail}"
-        host.tell(f"paused-{firing.id}", f"{text}\nTo resume it: `remit triggers resume {trigger.name}`", trigger.name)
+        text += f"\nTo resume it: `remit triggers resume {trigger.name}`"
+        host.tell(f"paused-{firing.id}", text, trigger.name, trust)

@@ -59,7 +59,7 @@ def _remove_new_marks(marker: Path, layout: Layout, journal: Journal, now: datet
     if new_marks:
         action_sheet.unmark(layout, new_marks)
         text = f"A mark in {SHEET} was removed, since a tool could have made it. If it was yours, make it again."
-        Outbox(journal).post(OWNER, f"unmarked-{marker.name}", Message(text=text, about=SHEET), now)
+        Outbox(journal).post(OWNER, f"unmarked-{marker.name}", Message(text=text, about=SHEET, is_notice=True), now)
     marker.unlink(missing_ok=True)
 
 

@@ -102,6 +102,11 @@ class CallContext:
     def known_version(self, path: Path) -> str | None:
         return self.context.recorder.conversation.versions.get(str(path))
 
+    def proposed_content(self) -> bytes | None:
+        if self.action.zone is not Zone.STEERING:
+            return None
+        return self.context.patches.proposed_content(self.context.recorder, self.path)
+
     def stored(self, handle: str) -> Output:
         if handle == HISTORY:
             hidden = self.context.recorder.view_builder.hidden

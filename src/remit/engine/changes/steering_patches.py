@@ -16,6 +16,7 @@ from remit.core.events import Event
 from remit.core.limits import PATCH_CHARACTERS, PATCH_EDITS
 from remit.core.patch import ConflictError, Patch
 from remit.core.trust import Trust
+from remit.engine.changes.patch_joining import Sides, join_change, skill_folder_of
 from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
 from remit.store.formats.merge import diff, lines_of, rebase_edits
@@ -28,7 +29,9 @@ from remit.store.journal.journal import Journal
 from remit.store.undo.history import History
 
 OWNER = "owner"
-Sides = tuple[bytes | None, bytes | None]  # a file before and after; None is no file
+REPLACED = "a later patch"  # who rejects a patch whose changes have gone into another
+
+__all__ = ["OWNER", "Patches", "Proposal", "Sides"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,10 @@ class Proposal:
     @property
     def status(self) -> Literal["pending", "accepted", "rejected", "reverted"]:
         return self.verdict.status if self.verdict else "pending"
+
+    @property
+    def is_replaced(self) -> bool:
+        return bool(self.verdict and self.verdict.by == REPLACED)
 
 
 class Patches:
@@ -65,7 +72,15 @@ class Patches:
 
     def latest(self, most: int) -> list[Proposal]:
         """Return the newest of those that `all` has, newest first."""
-        return self._load(self._journal.latest("proposed", "automatic", False, most))
+        wanted = most
+        while True:
+            events = self._journal.latest("proposed", "automatic", False, wanted)
+            proposals = [proposal for proposal in self._load(events) if not proposal.is_replaced]
+            if len(events) != wanted:
+                return proposals if most < 0 else proposals[:most]
+            if len(proposals) >= most:
+                return proposals[:most]
+            wanted *= 2
 
     def pending(self) -> list[Proposal]:
         """Return the proposals that wait for the owner, oldest first."""
@@ -79,7 +94,7 @@ class Patches:
         return [
             proposal
             for proposal in self._load(self._journal.events_about_file(str(target), "proposed"))
-            if any(part.target == str(target) for part in proposal.patch.parts)
+            if any(part.target == str(target) for part in proposal.patch.parts) and not proposal.is_replaced
         ]
 
     def get(self, name: str) -> Proposal:
@@ -124,11 +139,50 @@ class Patches:
     def propose(
         self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str
     ) -> str:
-        """Propose a patch to one file, and return its id. Raises ToolError if it is too large or fails a check."""
-        return self.propose_all(recorder, {target: (before, after)}, trust, hypothesis)
+        """Propose a change to one file, and return its patch's id. Raises ToolError if it fails a check.
+
+        If the run has a pending patch to the same file or skill, one patch with both changes takes its place. So
+        the owner is asked once, and an id never comes to mean more than it did when it was shown.
+        """
+        with self._lock.held():
+            earlier = self._find_joinable(recorder, target)
+            files = join_change(self.sides(earlier), target, before, after) if earlier else None
+            if not (earlier and files):
+                return self.propose_all(recorder, {target: (before, after)}, trust, hypothesis)
+            trust = min(trust, earlier.trust)
+            patch_id = self.propose_all(recorder, files, trust, hypothesis, replaces=earlier.id)
+            if patch_id != earlier.id:
+                note = f"Patch {patch_id} has taken its place."
+                verdict = ev.PatchResolved(id=earlier.id, status="rejected", by=REPLACED, note=note)
+                self._record_verdict(earlier, verdict)
+            return patch_id
+
+    def proposed_content(self, recorder: Recorder, target: Path) -> bytes | None:
+        """Return the file as the run's own pending patch would leave it, if there is one."""
+        earlier = self._find_joinable(recorder, target)
+        return self.sides(earlier).get(target, (None, None))[1] if earlier else None
+
+    def _find_joinable(self, recorder: Recorder, target: Path) -> Proposal | None:
+        """Find the run's pending patch to this file, or its conversation's to the skill that the file is part of."""
+        skill = skill_folder_of(target, self._layout.root)
+        for patch_id in reversed(recorder.conversation.patches if skill else recorder.run.patches):
+            for proposal in self._load(self._journal.latest("proposed", "id", patch_id, 1)):
+                paths = [Path(part.target) for part in proposal.patch.parts]
+                is_related = all(path.is_relative_to(skill or target) for path in paths)
+                was_cleaned_away = proposal.trust < min(recorder.run.trust, Trust.MEDIUM)
+                if proposal.status == "pending" and is_related and not was_cleaned_away:
+                    return proposal
+        return None
 
     def propose_all(
-        self, recorder: Recorder, files: Mapping[Path, Sides], trust: Trust, hypothesis: str, **fields: Any
+        self,
+        recorder: Recorder,
+        files: Mapping[Path, Sides],
+        trust: Trust,
+        hypothesis: str,
+        *,
+        replaces: str | None = None,
+        **fields: Any,
     ) -> str:
         """Propose one patch to several files, and return its id, or that of the same patch if it is pending.
 
@@ -144,7 +198,7 @@ class Patches:
         for proposal in self.find_identical(patch):
             if proposal.status == "pending":
                 return proposal.id
-        recorder.record(events[0].model_copy(update={"patch": patch}), trust=trust, durable=True)
+        recorder.record(events[0].model_copy(update={"patch": patch, "replaces": replaces}), trust=trust, durable=True)
         return events[0].id
 
     def draft_patch(
@@ -287,6 +341,8 @@ class Patches:
 
     def _get_with_status(self, name: str, status: str) -> Proposal:
         proposal = self.get(name)
+        if proposal.verdict and proposal.is_replaced:
+            raise UsageError(f"Patch {proposal.id} has been added to. {proposal.verdict.note}")
         if proposal.status != status:
             raise UsageError(f"Patch {proposal.id} is {proposal.status}, not {status}.")
         return proposal
