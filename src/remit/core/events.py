@@ -636,6 +636,7 @@ class Remembered(EventPayload):
     source: str = ERASED  # a path, a URL, or "run ID"
     note: str | None = None  # its path in the workspace; None while it is only in this record
     replaces: tuple[str, ...] = ()
+    is_instruction: bool = False  # the owner gave it as a standing instruction
 
 
 class Curated(EventPayload):

@@ -13,6 +13,7 @@ from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
+from remit.engine.standing_instructions import build_instruction_parts
 from remit.guard.grants import allows_tool
 from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt
@@ -70,7 +71,7 @@ def update_system_prompt(context: RunContext) -> None:
         context.agent,
         context.toolbox.listed,
         child=bool(context.parent) or context.run.contract.is_for_outside_caller,
-        memory=_load_pinned_memory(context),
+        memory=[*build_instruction_parts(context), *_load_pinned_memory(context)],
         may_read=context.may_read if context.caller else None,
     )
     if system_prompt != context.recorder.view_builder.system_prompt:

@@ -16,7 +16,7 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.core.view import PromptPart
-from remit.engine import conversation_claims
+from remit.engine import conversation_claims, standing_instructions
 from remit.engine.compaction import update_system_prompt
 from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library, search_for_request
 from remit.engine.run_context import RunContext
@@ -91,6 +91,10 @@ def _choose_parts(
         *_undo_notes(context),
     ]
     in_view = {part.name: part.text for part in recorder.view_builder.pieces}
+    # The system prompt is fixed for the conversation, so a change to the instructions comes with the request.
+    standing += standing_instructions.build_instruction_parts(
+        context, replacing=standing_instructions.PART_NAME in in_view
+    )
 
     parts = [request_context.time_part(layout, _time_to_show(context), settings.timezone)]
     parts += [part for part in standing if in_view.get(part.name) != recorder.secrets.mask(part.text)]

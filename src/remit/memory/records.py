@@ -71,7 +71,7 @@ def _split_payload(kind: str, private: dict[str, Any]) -> Iterator[RecordPart]:
 
 
 def _read_prompt_part(part: dict[str, Any]) -> RecordPart:
-    is_a_file = part["layer"] in ("identity", "routing", "skills") and part["name"] != "memory"
+    is_a_file = part["layer"] in ("identity", "routing", "skills") and part["name"] not in ("memory", "instructions")
     if is_a_file:
         return RecordPart(part["text"], (part["name"],))
     return RecordPart(part["text"], tuple(part.get("cites", ())))

@@ -13,6 +13,7 @@ from remit.core.checks import as_list
 from remit.core.errors import RemitError, StorageError
 from remit.core.patch import edits_between
 from remit.core.trust import Trust
+from remit.engine.changes.steering_patches import BY_EVIDENCE
 from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.store.formats import front_matter, notes
@@ -23,8 +24,6 @@ from remit.store.fs.commit_marker import CommitMarker
 from remit.store.fs.layout import real
 from remit.store.journal.journal import Journal
 from remit.store.undo.snapshot import state_of
-
-BY_EVIDENCE = "evidence"  # who accepted a patch that commits a claim
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from remit.store.journal.journal import Journal
 from remit.store.undo.history import History
 
 OWNER = "owner"
+BY_EVIDENCE = "evidence"  # who accepted a patch that commits a claim
 REPLACED = "a later patch"  # who rejects a patch whose changes have gone into another
 
 __all__ = ["OWNER", "Patches", "Proposal", "Sides"]

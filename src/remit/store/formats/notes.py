@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, timedelta
 from typing import Any, Literal, get_args
 from urllib.parse import unquote
 
@@ -18,6 +18,7 @@ Tier = Literal["hot", "warm", "cold"]
 PIN = "memory_tier"  # the key by which the owner fixes a tier; "tier" may well be theirs
 GENERATED = "<!-- Remit writes this file. Delete this line to make it yours. -->"
 LASTING = frozenset({"reference", "decision", "feedback", "preference"})  # types that never age out
+INSTRUCTIONS = "memory/instructions/"  # the folder of the owner's standing instructions
 ONE_CLAIM = 600  # characters; a longer note is not taken for a single claim
 # No part runs on into the next link, or a line of brackets would be read again from each of them.
 LINK = re.compile(
@@ -50,10 +51,29 @@ class NoteCard:
     is_claim: bool
     state: NoteState
     day: date | None  # when it was written, or began to hold
-    until: date | None
+    until: date | None  # the first day on which it no longer holds
     stale: date | None
     edges: tuple[Edge, ...]
     pinned: Tier | None
+
+    def state_on(self, today: date) -> NoteState:
+        return state_on(self.name, self.state, str(self.until or ""), today)
+
+
+def state_on(name: str, state: NoteState, until: str, today: date) -> NoteState:
+    """Return a note's state on a day. What is remembered ends on its date, with no change to its file."""
+    is_remembered = name.startswith("memory/") and not name.startswith("memory/knowledge/")
+    if not state and is_remembered and until and until <= str(today):
+        return "superseded"
+    return state
+
+
+def describe_span(first: date | None, until: date | None) -> str:
+    """Say when a claim holds, as in "from 2026-03-01 to 2026-12-31". Both days are included."""
+    words = [f"from {first}"] if first else []
+    if until:
+        words.append(f"to {max(until, date.min + timedelta(1)) - timedelta(1)}")
+    return " ".join(words)
 
 
 def _first_date(*values: Any) -> date | None:
