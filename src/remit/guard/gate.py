@@ -10,6 +10,7 @@ from remit.core.policy import DOWNLOAD, REACHES, SECRETS, Action, Decision, Offe
 from remit.core.tool import REMOTE_TOOL_PREFIX, Effect
 from remit.core.trust import Trust
 from remit.guard import disguised_commands, shell_parser
+from remit.guard.irreversible import is_beyond_undo
 from remit.guard.offers import offers_for
 from remit.guard.rule_matching import allowed_by, applies, restricts
 
@@ -163,7 +164,7 @@ def _why_approval_is_needed(action: Action, trust: Trust) -> str | None:
         return None
     if action.lasting:
         reason = f"it is {action.lasting}"
-        if "undo" not in action.lasting:
+        if not is_beyond_undo(action.lasting):
             reason += ", which cannot be taken back"
         if action.sandboxed and action.reach == "unconfined":
             reason += ", and it would run outside the sandbox"

@@ -10,6 +10,7 @@ from remit.guard.shell_parser import ParsedCommand
 from remit.search.tokenizer import name_to_words
 
 LASTING_DELETION = "a deletion that undo cannot restore"
+TOO_LARGE = "is too large for undo to copy"  # ends the reason for a change to such a file
 # `git` and its options, up to the subcommand.
 # A word must match in one way only, or a row of `-c` would take exponential time.
 _GIT = r"git( (-[cC]|--git-dir|--work-tree|--namespace) (?!-\S)\S*| -\S+)*"
@@ -84,3 +85,8 @@ def classify_tool(name: str) -> str | None:
         if re.search(pattern, words):
             return harm
     return None
+
+
+def is_beyond_undo(lasting: str | None) -> bool:
+    """Return whether an action lasts because it loses local files of which undo has no copy."""
+    return lasting == LASTING_DELETION or (lasting or "").endswith(TOO_LARGE)

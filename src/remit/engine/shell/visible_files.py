@@ -90,7 +90,7 @@ class Visibility:
         for path in map(Path, large):
             if overwrites or not self._context.history.large_files.can_keep(path):
                 change = "a permanent deletion" if deletes else "a move that may be permanent"
-                return f"{change}, since {display_path(path, self._context.folder)} is too large for undo to copy"
+                return f"{change}, since {display_path(path, self._context.folder)} {irreversible.TOO_LARGE}"
         return None
 
     def _large_files_named(self) -> list[str]:
@@ -231,7 +231,7 @@ class Visibility:
                     plan.access[path] = "read"
         # What undo could not bring back stays as it is, unless the owner has agreed to its deletion.
         if base.complete and action.reach == "sandbox":
-            is_agreed = "undo" in (action.lasting or "")
+            is_agreed = irreversible.is_beyond_undo(action.lasting)
             named = self._large_files_named() if is_agreed or irreversible.only_unlinks(self._parsed) else []
             kept = self._keep_large_files(named)
             for name in set(base.unkept).difference(named if is_agreed else kept):
