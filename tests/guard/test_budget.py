@@ -182,3 +182,23 @@ async def test_side_calls_of_one_run_wait_for_each_other_near_a_cap(scripted):
     workspace = scripted(script, settings="[prices.scripted]\ninput = 1\noutput = 100\n")
     run = await workspace.run("Some facts, you know", limits={"usd": 1})
     assert [each.result.outcome for each in run.call_states] == ["ok", "ok"]
+
+
+class CountsDigits(ScriptedModel):
+    """Bills a token for each digit, as many tokenizers do, at $10 a million."""
+
+    def cost(self, usage):
+        return usage.input_tokens * 1e-5
+
+    async def reply(self, view, listener):
+        digits = sum(character.isdigit() for message in view.messages for character in message.text)
+        tokens = max(view.tokens, digits)
+        return replace(await super().reply(view, listener), usage=Usage(input_tokens=tokens, cost_usd=tokens * 1e-5))
+
+
+@pytest.mark.parametrize(("cap", "status"), [(0.12, Status.HALTED), (0.40, Status.DONE)])
+async def test_a_table_of_numbers_cannot_take_a_call_past_the_cap(root, cap, status):
+    put(root, {"numbers.csv": "1234567890123456,1234567890123456\n" * 500})
+    model = CountsDigits([call("read", path="numbers.csv"), "Done."])
+    run = await Workspace(root, model=model).run("Go", limits={"usd": cap})
+    assert run.status is status and spent(root) <= cap

@@ -214,7 +214,7 @@ def test_a_free_model_of_openrouters_is_held_to_its_price(root, hosted):
 def test_a_request_that_may_reach_the_long_context_tier_is_reserved_at_its_rate(root, hosted):
     """It is estimated at 75,000 tokens. From 200,000 on, a million cost $7.50 to cache and $22.50 out."""
     server = hosted("anthropic", "claude-sonnet-4-5", sse(anthropic(False)))
-    Workspace(root).run_sync("1 " * 150_000, limits={"usd": 1})
+    Workspace(root).run_sync("ab " * 100_000, limits={"usd": 1})
     assert server.requests[0]["max_tokens"] * 22.5e-6 + 75_000 * 7.5e-6 <= 1
 
 

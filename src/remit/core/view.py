@@ -1,6 +1,7 @@
 """The view: what one model call sees. `context.view_builder` builds it from the stored events."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -12,11 +13,21 @@ Layer = Literal["identity", "routing", "skills", "reference", "working"]
 
 IMAGE_TOKENS = 1500
 _TOKENS_PER_MESSAGE = 8
+_BYTES_OF_WORDS = b"abcdefghijklmnopqrstuvwxyz "
+_LETTERS_AMONG_SIGNS = re.compile(rb"[^a-z ][a-z]")
 
 
 def estimate_tokens(text: str) -> int:
     """Estimate tokens at four bytes each, which also holds roughly for scripts with several bytes a character."""
     return (len(text.encode(errors="replace")) + 3) // 4
+
+
+def estimate_dense_tokens(text: str) -> int:
+    """Estimate generously, for a table of numbers or encoded data: a token for each byte that is not of plain words."""
+    data = text.encode(errors="replace")
+    dense = len(data.translate(None, _BYTES_OF_WORDS))
+    letter_runs = len(_LETTERS_AMONG_SIGNS.findall(data))
+    return dense + letter_runs + (len(data) - dense + 3) // 4
 
 
 class Image(Record):

@@ -4,13 +4,14 @@ import asyncio
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 
 from remit.context.masked_view import mask_view
 from remit.core import events as ev
 from remit.core.errors import ModelError, PriceTooLowError
 from remit.core.model import Model, Reply, Usage, takes_price_ceiling
 from remit.core.updates import Delta, Listener, Notice, Update
-from remit.core.view import PriceCeiling, View, estimate_tokens
+from remit.core.view import PriceCeiling, View, estimate_dense_tokens, estimate_tokens
 from remit.engine.run_context import RunContext
 from remit.guard import budget, price_ceilings
 from remit.guard.breakers import Halt
@@ -157,8 +158,16 @@ def _listed_rates(model: Model, tokens: int) -> PriceCeiling | None:
     return PriceCeiling(input_cost / most, (cost_with_output - input_cost) / 1000)
 
 
+def _most_input_tokens(view: View, factor: float) -> int:
+    """Estimate the request's tokens. What came since the last reply may be denser than all that was counted before."""
+    tokens = view.tokens * factor
+    for message in takewhile(lambda message: message.role != "assistant", reversed(view.messages)):
+        tokens += max(0, estimate_dense_tokens(message.text) - message.tokens * factor)
+    return int(tokens)
+
+
 def _estimate_cost(context: RunContext, model: Model, view: View) -> CostQuote:
-    tokens = int(view.tokens * context.recorder.view_builder.scale * MARGIN)
+    tokens = _most_input_tokens(view, context.recorder.view_builder.scale * MARGIN)
     rates = _listed_rates(model, tokens)
     input_cost = model.cost(Usage(input_tokens=tokens))
     if input_cost and rates:  # writing to the provider's cache may cost more
