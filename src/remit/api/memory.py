@@ -19,13 +19,15 @@ from remit.core.updates import Listener, ignore
 from remit.engine.run_context import RunContext
 from remit.guard import addresses
 from remit.integrations.web.fetch import fetch
-from remit.memory import edit, indexes, okf_bundles, provenance, subjects
+from remit.memory import edit, indexes, linking, okf_bundles, provenance, subjects
 from remit.memory.claims import id_of
+from remit.memory.copies import INGESTING
 from remit.memory.curator import CURATOR, list_unpromoted, promote
 from remit.memory.daily_pass import TidyReport, run_daily_pass
 from remit.memory.forget import Erasure, erase, plan_erasure
 from remit.memory.graph import ExplainedLink, explain_links, find_note
 from remit.memory.ingest import Ingester, Ingestion
+from remit.memory.linking import Linking
 from remit.memory.writer import Note
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
@@ -35,6 +37,7 @@ from remit.search.searcher import Searcher
 from remit.store.formats.notes import Tier
 from remit.store.fs.files import expand_home, version
 from remit.store.fs.layout import real
+from remit.store.fs.linked_folders import LinkedFolder
 
 
 @dataclass(frozen=True)
@@ -257,9 +260,9 @@ class Memory:
         listener = on_loop(on)
         is_url = isinstance(source, str) and source.lower().startswith(("http://", "https://"))
         text = await self._fetch_page(str(source)) if is_url else None
-        if runtime.leases.held("ingesting"):
+        if runtime.leases.held(INGESTING):
             raise UsageError("Another ingest is under way in this workspace. Wait for it.")
-        with runtime.leases.hold("ingesting"):
+        with runtime.leases.hold(INGESTING):
             ingester = Ingester(self._writer, self._now(), listener)
             if text is None:
                 report = await ingester.path(real(self._folder / expand_home(source)))
@@ -270,6 +273,36 @@ class Memory:
         with self._writer.alone():
             indexes.write_tree(self._writer, searcher, "memory/knowledge")
         return report
+
+    def linked(self) -> list[LinkedFolder]:
+        """List the linked folders."""
+        return list(self._runtime.layout.linked)
+
+    async def link(self, folder: str | Path, on: Listener = ignore) -> Linking:
+        """Link a folder of notes, so that runs search and edit it in place."""
+        self._runtime.owner_only()
+        self._runtime.recover()
+        report = linking.link(self._writer, self._resolve_folder(folder))
+        listener = on_loop(on)
+        searcher = await in_thread(lambda: self._searcher(listener))
+        if report.retired:
+            with self._writer.alone():
+                indexes.write_tree(self._writer, searcher, "memory/knowledge")
+        return report
+
+    def unlink(self, folder: str | Path) -> Path:
+        """Stop using a linked folder, and return its path. Its files stay as they are."""
+        self._runtime.owner_only()
+        is_listed = any(linked.path == Path(folder) for linked in self.linked())  # it may have become a link since
+        path = Path(folder) if is_listed else self._resolve_folder(folder)
+        linking.unlink(self._runtime.layout, path)
+        self._searcher()  # takes its notes out of the index
+        return path
+
+    def _resolve_folder(self, folder: str | Path) -> Path:
+        if not str(folder).strip() or "\0" in str(folder):
+            raise UsageError("Name a folder.")
+        return real(self._folder / expand_home(folder))
 
     async def _fetch_page(self, url: str) -> str:
         """Fetch a page's text. The owner chose the address, but not where it redirects to."""

@@ -68,13 +68,14 @@ class Oversight:
         return outcome_of(self._runtime, approval)
 
     def unconfirmed(self) -> dict[Path, Label]:
-        """List what tainted runs left in the workspace, the project and the home of the project's sandbox."""
+        """List what tainted runs left in the workspace, linked folders, the project and its sandbox's home."""
         layout = self._runtime.layout
         labels = self._runtime.labels
         labels.catch_up()
         project = layout.project(self._folder)
         home = sandbox_home.persistent_folders(sandbox_home.home_of(layout, project))
-        bases = (*project.roots, common_folder(project.root), layout.root, *home)
+        linked = [folder.path for folder in layout.linked]
+        bases = (*project.roots, common_folder(project.root), layout.root, *home, *linked)
         return dict(sorted(labels.low(bases, {}), key=lambda pair: pair[0]))
 
     def trust_of(self, subject: str) -> Label:

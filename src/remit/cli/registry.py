@@ -31,6 +31,8 @@ _GROUPS = {
     "Memory and library": {
         "find": "search.find",
         "memory": "memory.app",
+        "link": "link.link",
+        "unlink": "link.unlink",
         "ingest": "ingest.ingest",
         "skills": "skills.app",
         "mcp": "mcp.app",

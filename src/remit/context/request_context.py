@@ -33,6 +33,13 @@ def folder_part(layout: Layout, folder: Path) -> PromptPart:
     return PromptPart(layer="working", name="folder", text=text, why="paths start here", trust=Trust.HIGH)
 
 
+def linked_folders_parts(layout: Layout) -> Iterator[PromptPart]:
+    """Yield a note that names the linked folders, if there are any."""
+    names = [f"{folder.path}{'' if folder.is_available else ' (not available now)'}" for folder in layout.linked]
+    if names:
+        yield note_part(layout, "linked-folders", "the owner linked them", folders="; ".join(names))
+
+
 def convention_parts(
     layout: Layout, project: Project, may_use: Callable[[Path], bool], allowance: int, listener: Listener
 ) -> Iterator[PromptPart]:

@@ -85,6 +85,7 @@ def _choose_parts(
     )
     standing = [
         request_context.folder_part(layout, folder),
+        *([] if context.caller else request_context.linked_folders_parts(layout)),
         *project_parts,
         *conventions,
         *offers,

@@ -29,7 +29,7 @@ from remit.engine.file_change_stores import Stores
 from remit.engine.recorder import Recorder
 from remit.engine.shell.session_pool import Shells
 from remit.engine.stop import Stop, failed
-from remit.guard import actions, gate, grants, served_skills
+from remit.guard import actions, gate, grants, other_files, served_skills
 from remit.guard.budget import BudgetLevel
 from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
@@ -50,6 +50,16 @@ FormValidator = Callable[[Any, "RunContext"], None]  # raises UsageError for a v
 Work = Callable[["RunContext"], Awaitable[ev.Stopped]]  # such as the agent loop, a team's flow or a single call
 
 
+class Copies(Protocol):
+    """The ingested copies of local files. `memory/copies.py` implements this."""
+
+    outdated: dict[Path, Path]
+
+    def refresh(self, now: datetime) -> None: ...
+
+    def source_to_edit(self, path: Path) -> Path | None: ...
+
+
 @dataclass(frozen=True)
 class SharedServices:
     """The services that the runs of a workspace share."""
@@ -63,6 +73,7 @@ class SharedServices:
     breakers: Breakers
     forms: Mapping[str, FormValidator]
     plugin_checks: Mapping[str, PluginCheck]
+    copies: Copies
     old_secrets: tuple[str, ...]  # in the events that 0.1.0 recorded
 
 
@@ -230,11 +241,20 @@ class RunContext:
         except InvalidTokenError as void:
             raise Stop(failed(void.failure, f"It was stopped: {void}.")) from void
 
+    def is_kept_from_caller(self, path: Path) -> bool:
+        """Return whether an outside caller asks for a file that only a linked folder puts within reach."""
+        if not self.caller:
+            return False
+        target = real(path)
+        return bool(self.layout.linked_folder_of(target)) and not self.layout.project(self.folder).holds(target)
+
     def is_granted(self, path: Path) -> bool:
         """Return whether the grant covers reading the file.
 
         The owner's runs may read any skill, and an MCP client is served all of them.
         """
+        if self.is_kept_from_caller(path):
+            return False
         if grants.may_read(self.run.grant, path):
             return True
         if not self.caller:
@@ -286,7 +306,17 @@ class RunContext:
             return False
         if item.kind == "turn":
             return self._may_recall_turn(item)
+        copy = self.layout.root / item.name
+        if item.kind == "note" and self.services.copies.outdated.get(copy) == Path(item.path):
+            return self.may_use_source_of(copy)
         return self.may_read(Path(item.path))
+
+    def may_use_source_of(self, copy: Path) -> bool:
+        """Return whether the source of an outdated copy may stand in for it, though it is outside the workspace."""
+        source = self.services.copies.outdated[copy]
+        files = [(Effect.READ, source)]
+        objection = other_files.find_objection(files, self.run.rules, self.run.trust, self.layout, self.folder)
+        return self.may_read(copy) and not objection and not self.is_kept_from_caller(source)
 
     def _has_tool(self, name: str) -> bool:
         return grants.allows_tool(self.run.grant, name)

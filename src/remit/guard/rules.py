@@ -115,10 +115,11 @@ def _absolute_patterns(pattern: str, layout: Layout, folder: Path, verdict: Verd
     """Return the absolute patterns that a rule's path stands for.
 
     `//x` is absolute, `~/x` in the home folder, `/x` absolute or in the workspace, `x` in the working folder. A deny or
-    ask rule also covers the project's root and the workspace, and a bare name covers it at any depth.
+    ask rule also covers the project's root, the workspace and linked folders, and a bare name covers it at any depth.
     """
     root = layout.root
-    bases = [folder] if verdict == "allow" else [folder, *layout.project(folder).roots, root]
+    linked = [notes.path for notes in layout.linked]
+    bases = [folder] if verdict == "allow" else [folder, *layout.project(folder).roots, root, *linked]
     pattern = pattern.replace(os.sep, "/")
     if pattern.startswith("//"):
         places = [Path(pattern[1:])]

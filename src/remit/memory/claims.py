@@ -53,6 +53,8 @@ def owners_claim(text: str, evidence: Evidence) -> Claim:
 
 def link_to(name: str) -> str:
     """Return the link from any note in `memory/` to the note at this path in the workspace."""
+    if Path(name).is_absolute():  # in a linked folder, where it may be moved
+        return f"[[{Path(name).stem}]]"
     return name.removeprefix("memory") if name.startswith("memory/") else f"/../{name}"
 
 

@@ -223,6 +223,8 @@ def _find_files_with_words(writer: MemoryWriter, erasure: Erasure, folder: Path)
     paths = [Path(entry.path) for entry in walk.files(root, without=[root / STATE], gitignore=False)]
     if not folder.is_relative_to(root):
         paths += [Path(entry.path) for entry in islice(walk.files(folder, without=[root]), SEARCHED_FILES)]
+    for linked in writer.layout.linked:
+        paths += [Path(entry.path) for entry in islice(walk.files(linked.path, gitignore=False), SEARCHED_FILES)]
     for name in ("removed", "stages", "scratch"):
         paths += (writer.layout.state / name).rglob("*")
     paths += [Path(source) for source, _ in traces.evidence if Path(source).is_absolute()]

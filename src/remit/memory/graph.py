@@ -30,6 +30,7 @@ def find_note(cards: NoteCatalog, root: Path, subject: str) -> NoteInfo | None:
     name = Path(subject).as_posix().removeprefix(f"{root.as_posix()}/").removeprefix("/")
     stem = name.removesuffix(".md")
     spellings = (
+        Path(subject).as_posix(),  # in a linked folder
         name,
         f"{stem}.md",
         f"memory/{stem}.md",

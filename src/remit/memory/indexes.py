@@ -68,6 +68,22 @@ def write_tree(writer: MemoryWriter, searcher: Searcher, under: str = "memory") 
     write_root(writer, searcher)
 
 
+def renew_entries(writer: MemoryWriter, names: Iterable[str]) -> None:
+    """Write the lines of these notes again, in the indexes that list them. This needs no search index."""
+    for note in filter(None, map(writer.note, names)):
+        card = note.card
+        info = NoteInfo(card.name, card.title, card.type, card.gist, card.is_claim, card.state, "", "", "hot")
+        for folder in (posixpath.dirname(note.name), "memory"):
+            path = writer.layout.root / folder / "index.md"
+            before = path.read_bytes() if path.is_file() else b""
+            if not okf_bundles.is_generated_index(before):
+                continue
+            [entry] = _list_notes(writer, [info], folder)
+            link = "](" + okf.index_line("", posixpath.relpath(note.name, folder), "").partition("](")[2]
+            lines = [entry if link in line else line for line in before.decode(errors="replace").split("\n")]
+            writer.write(path, "\n".join(lines).encode(errors="replace"))
+
+
 def build_task_index(searcher: Searcher, task: str, start: str, limit: int = 20) -> str:
     """Return an index of the notes that bear on one task and of their linked notes, with links relative to `start`."""
     hits: dict[str, Hit] = {}

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
@@ -19,12 +20,13 @@ from remit.memory import okf_bundles
 from remit.memory.claims import generated_by_remit
 from remit.memory.vault_links import LinkRewriter
 from remit.memory.writer import MemoryWriter
-from remit.search.sources import MARKDOWN, PROSE
+from remit.search.sources import MARKDOWN, PROSE, list_linked_notes
 from remit.store.formats import documents, forms, front_matter, notes, okf
 from remit.store.formats.encoding import decode
-from remit.store.fs import own_writes
+from remit.store.fs import own_writes, safe_open
 from remit.store.fs.files import describe_error, format_size, version, write_atomically
 from remit.store.fs.layout import real
+from remit.store.journal.journal import Journal
 from remit.store.secrets import secret_files
 
 BATCH = 200  # files in one journal entry
@@ -50,6 +52,29 @@ class Ingestion:
         if self.added or self.updated or self.unchanged:
             return False
         return not all(reason.startswith(_DUPLICATE_REASON) for reason in self.skipped.values())
+
+
+@dataclass(frozen=True)
+class IngestedCopy:
+    """The note that was last made from a local file."""
+
+    origin: Path  # the file or folder that the owner gave
+    source: Path
+    source_hash: str
+    name: str  # in the workspace
+    path: Path
+    note_hash: str
+
+
+def list_copies(journal: Journal, root: Path) -> list[IngestedCopy]:
+    """List the copies of local files that the journal records. The owner may have deleted some since."""
+    copies = {}
+    for _, event in journal.events_of_types_after(0, "ingested"):
+        entry = event.payload
+        if isinstance(entry, ev.Ingested) and Path(entry.origin).is_absolute():
+            for source, (source_hash, name, note_hash) in entry.files.items():
+                copies[name] = IngestedCopy(Path(entry.origin), Path(source), source_hash, name, root / name, note_hash)
+    return list(copies.values())
 
 
 class Ingester:
@@ -88,9 +113,13 @@ class Ingester:
             names = {path: f"{report.place}/{_name_copy(path.relative_to(source), is_bundle)}" for path in paths}
 
         links = LinkRewriter(source, names)
+        linked_notes = {path for folder in self._writer.layout.linked for path in list_linked_notes(folder.path)}
         for done, (path, name) in enumerate(names.items()):
             self._listener(Progress("Ingesting", done, len(names)))
             await asyncio.sleep(0)  # so that Ctrl-C is heard
+            if str(path) in linked_notes:
+                report.skipped[str(path)] = f"{_DUPLICATE_REASON} a linked folder, and needs no copy"
+                continue
             try:
                 self._ingest_file(report, path, name, links, source if is_bundle else None)
             except (RemitError, OSError) as error:
@@ -101,6 +130,24 @@ class Ingester:
             self._record_batch(origin)
         self._listener(Progress("Ingesting", len(names), len(names)))
         return report
+
+    def renew(self, copies: Sequence[IngestedCopy]) -> list[str]:
+        """Make these copies again, except those that were edited. Return the names of the new ones."""
+        unedited = [copy for copy in copies if version(copy.path) == copy.note_hash]
+        renewed = []
+        for origin in {copy.origin for copy in unedited}:
+            report = Ingestion(self._destinations[str(origin)])
+            names = {Path(source): name for source, (_, name, _) in self._ingested.items()}
+            links = LinkRewriter(origin, {path: name for path, name in names.items() if path.is_relative_to(origin)})
+            bundle = origin if origin.is_dir() and okf_bundles.is_bundle(origin) else None
+            for copy in unedited:
+                if copy.origin == origin:
+                    with suppress(RemitError, OSError):  # the copy stays outdated
+                        self._ingest_file(report, copy.source, copy.name, links, bundle, is_renewal=True)
+            if self._unrecorded:
+                self._record_batch(str(origin))
+            renewed += report.updated
+        return renewed
 
     def _check_source(self, source: Path) -> None:
         layout = self._writer.layout
@@ -138,13 +185,22 @@ class Ingester:
         self._ingested |= self._unrecorded
         self._unrecorded = {}
 
-    def _ingest_file(self, report: Ingestion, path: Path, name: str, links: LinkRewriter, bundle: Path | None) -> None:
+    def _ingest_file(
+        self,
+        report: Ingestion,
+        path: Path,
+        name: str,
+        links: LinkRewriter,
+        bundle: Path | None,
+        *,
+        is_renewal: bool = False,
+    ) -> None:
         size = path.stat().st_size
         if size > DOCUMENT_BYTES:
             raise RemitError(f"it is {format_size(size)}")
         if secret_files.kind_of(path):
             raise RemitError("it is a file of secrets")
-        data = path.read_bytes()
+        data = safe_open.read(path) if is_renewal else path.read_bytes()  # nobody is there to vouch for a link
 
         def convert() -> bytes:
             if bundle:
@@ -159,7 +215,7 @@ class Ingester:
         trust = self._writer.stores.labels.of(path).trust
         if trust < Trust.MEDIUM:
             report.untrusted = True
-        skip_duplicate = not bundle and len(data) > _MIN_DUPLICATE_BYTES
+        skip_duplicate = not (bundle or is_renewal) and len(data) > _MIN_DUPLICATE_BYTES
         self._store(report, str(path), digest(data), name, convert, trust, skip_duplicate=skip_duplicate)
 
     def _wrap_text(self, text: str, default_title: str, resource: str) -> bytes:

@@ -108,11 +108,14 @@ class BriefFacts:
         done_task_files: set[Path] = set()
         for pool in task_files.TaskCache(host.layout, context.folder).pools():
             done_task_files.update(card.task.path for card in board.cards(pool) if card.state == "done")
-        all_todos = await in_thread(lambda: todos.gather(host.layout, done_task_files))
+        outdated = context.services.copies.outdated
+        stand_ins = {source for copy, source in outdated.items() if context.may_use_source_of(copy)}
+        all_todos = await in_thread(lambda: todos.gather(host.layout, done_task_files, outdated))
         self._todos = [
             todo
             for todo in all_todos
-            if context.may_read(todo.path) and context.trust_of(todo.path, todo.line) >= Trust.MEDIUM
+            if (todo.path in stand_ins or context.may_read(todo.path))
+            and context.trust_of(todo.path, todo.line) >= Trust.MEDIUM
         ]
 
     def due_by(self, last_day: date) -> list[BriefLine]:
@@ -121,12 +124,19 @@ class BriefFacts:
         lines = []
         for day, todo in sorted(due, key=lambda pair: pair[0]):
             text = f"{self._describe_due_date(day)}: {inline(todo.text)}"
-            # The owner ticks an ingested to-do in the original file, so name that one.
-            file = display_path(todo.path, self._host.layout.root).removeprefix(f"{todos.INGESTED_FOLDER}/")
+            file = self._name_file(todo.path)
             if file != PLANS:
                 text += f" ({inline(file)})"
             lines.append(BriefLine(text))
         return lines
+
+    def _name_file(self, path: Path) -> str:
+        """Name the file in which the owner ticks a to-do: for an ingested one, that is the original."""
+        layout = self._host.layout
+        linked = layout.linked_folder_of(path)
+        if linked:
+            return display_path(path, linked.path.parent)
+        return display_path(path, layout.root).removeprefix(f"{todos.INGESTED_FOLDER}/")
 
     def _describe_due_date(self, day: date) -> str:
         days_ahead = (day - self.today).days
@@ -205,6 +215,9 @@ class BriefFacts:
     def problems(self) -> list[BriefLine]:
         """List what needs a look. Call this last, because it includes the facts that could not be gathered."""
         lines = [*self._problems, *(BriefLine(str(regression)) for regression in self._life.regressions())]
+        for linked in self._host.layout.linked:
+            if not linked.is_available:
+                lines.append(BriefLine(f"The linked folder {inline(str(linked.path))} is not available"))
         for trigger in self._triggers:
             name = inline(trigger.name)
             if trigger.problem and not trigger.shipped:

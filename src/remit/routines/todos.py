@@ -1,7 +1,7 @@
-"""Find the owner's to-dos: checklist items in their own and ingested notes, and task files with a due date."""
+"""Find the owner's to-dos: checklist items in their own, linked and ingested notes, and task files with a due date."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -11,6 +11,7 @@ from pathlib import Path
 from remit.core.errors import RemitError
 from remit.memory.cleanup import PLANS
 from remit.search import walk
+from remit.search.sources import MARKDOWN, list_linked_notes
 from remit.store.formats import front_matter, notes
 from remit.store.formats.dates import date_in
 from remit.store.formats.encoding import read_text
@@ -36,22 +37,26 @@ class Todo:
     due: date | None
 
 
-def gather(layout: Layout, done_task_files: Container[Path]) -> list[Todo]:
+def gather(layout: Layout, done_task_files: Container[Path], outdated_copies: Mapping[Path, Path]) -> list[Todo]:
     """Return every to-do in today.md, and those with a date in other files. This blocks while it reads."""
     root = layout.root
     skipped = [root / name for name in (*STEERING, "inbox", "outbox")]
     entries = chain(
         walk.files(root, without=skipped, gitignore=False), walk.files(root / INGESTED_FOLDER, gitignore=False)
     )
+    paths = [outdated_copies.get(Path(entry.path), Path(entry.path)) for entry in entries]
+    for linked in layout.linked:
+        paths += map(Path, list_linked_notes(linked.path))
     todos: list[Todo] = []
-    for entry in entries:
-        if not entry.name.lower().endswith(".md"):
+    for path in dict.fromkeys(paths):
+        if path.suffix.lower() not in MARKDOWN:
             continue
         with suppress(OSError, RemitError):
-            if entry.stat().st_size > MAX_NOTE_BYTES:
+            if path.stat().st_size > MAX_NOTE_BYTES:
                 continue
-            path = Path(entry.path)
             text = read_text(path)
+            if not path.is_relative_to(root):
+                text = notes.blank_comments(text)
             todos += [todo for todo in _read_checklist(path, text) if todo.due or path == root / PLANS]
             whole_file = _read_file_as_todo(path, text, done_task_files)
             if whole_file:

@@ -300,6 +300,7 @@ def _build_shared_services(services: Services, plugin_checks: Mapping[str, Plugi
         breakers=services.breakers,
         forms=FORMS,
         plugin_checks=plugin_checks,
+        copies=services.copies,
         old_secrets=services.old_secrets,
     )
 

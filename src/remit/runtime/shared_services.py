@@ -26,6 +26,7 @@ from remit.guard.hooks import HookFunction
 from remit.guard.labels import Labels
 from remit.guard.tokens import TokenAuthority
 from remit.integrations.mcp.servers import McpServers
+from remit.memory.copies import IngestedCopies
 from remit.memory.writer import MemoryWriter
 from remit.models.registry import ModelRegistry
 from remit.runtime.extension_loading import Extensions
@@ -80,6 +81,7 @@ class Services:
         self.holders = 0  # how many programs hold the workspace open, such as a chat or the service
         self.staged_commit = StagedCommit(self.stores, self.journal)
         self.memory_writer = MemoryWriter(self.stores, self.journal)
+        self.copies = IngestedCopies(self.memory_writer, self.leases)
         self.authority = TokenAuthority(layout.state, self.journal)
         self.servers = McpServers(layout)
         self._searchers: dict[tuple[Path, str], Searcher] = {}
@@ -156,6 +158,8 @@ class Services:
         if len(self._searchers) > MAX_SEARCHERS:
             oldest = next(iter(self._searchers))
             del self._searchers[oldest]
+        self.copies.refresh(settings.local(self.clock()))
+        searcher.outdated_copies = lambda: self.copies.outdated
         searcher.clock = lambda: self.clock().timestamp()
         searcher.zone = ZoneInfo(settings.timezone) if settings.timezone else None
         return searcher
@@ -177,7 +181,8 @@ class Services:
         secrets = Secrets(
             environ(), values, f"{self.layout.root} {folder} {settings.rules}", MadeKeyStore(self.layout.state)
         )
-        secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root)}))
+        linked = [notes.path for notes in self.layout.linked if notes.is_available]
+        secrets.note(secret_files.values_at_top({self.layout.root, Path(folder or self.layout.root), *linked}))
         with suppress(StorageError):  # a damaged journal can still be backed up
             secrets.note(self.old_secrets)
         return secrets

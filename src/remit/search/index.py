@@ -138,7 +138,7 @@ class Index:
             values = (getattr(item, name) for name in _ITEM_FIELDS)
             fields = [value[:MAX_STORED_CHARS] if isinstance(value, str) else value for value in values]
             self.rows(insert, document_id, source_name, item.hash, position, *fields)
-            name = "" if item.kind == "turn" or item.summary == CLAIM else item.name
+            name = "" if item.kind == "turn" or item.summary == CLAIM else item.searched_name
             self.rows(
                 f"INSERT INTO words_{item.kind} (rowid, name, summary, body) VALUES (?, ?, ?, ?)",
                 self.database.last_insert_rowid(),

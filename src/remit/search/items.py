@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal, get_args
 
 from remit.core.base import digest
@@ -40,6 +41,12 @@ class Item:
     speaker: str = ""
     trust: int = Trust.VERIFIED  # of a turn, whose name is its run; a file's is kept by its labels
     card: NoteCard | None = None  # of its note, on the first paragraph, while that is being indexed
+
+    @property
+    def searched_name(self) -> str:
+        """The name whose words can be searched for. Of a full path, that is the file and its own folder."""
+        path = PurePath(self.name)
+        return "/".join(path.parts[-2:]) if path.is_absolute() else self.name
 
     @property
     def texts(self) -> dict[str, float]:

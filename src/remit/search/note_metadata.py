@@ -49,6 +49,7 @@ TABLES = """
     CREATE INDEX edges_from ON edges (start);
     CREATE INDEX edges_to ON edges (end);
 """
+IS_LINKED = "(name GLOB '/*' OR name GLOB '?:/*')"  # a note of a linked folder is named by its full path
 _COLUMNS = "name, title, type, gist, is_claim, state, day, stale, tier"
 
 
@@ -139,7 +140,8 @@ class NoteCatalog:
     def named(self, name: str) -> NoteInfo | None:
         """Find a note by its path, or by a wiki link such as `[[anna]]`."""
         if name.startswith("[["):
-            by_stem = "stem = ? AND name NOT GLOB 'inbox/*' ORDER BY name NOT GLOB 'memory/*', length(name)"
+            order = f"NOT {IS_LINKED}, name NOT GLOB 'memory/*', length(name)"
+            by_stem = f"stem = ? AND name NOT GLOB 'inbox/*' ORDER BY {order}"
             matches = self.where(by_stem, name[2:-2])
         else:
             matches = self.where("name = ?", name)

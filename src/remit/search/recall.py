@@ -263,7 +263,7 @@ class RecallSearch:
         return list(hits.values())
 
     def _stems_of(self, item: Item) -> set[str]:
-        name = "" if item.kind == "turn" else item.name
+        name = "" if item.kind == "turn" else item.searched_name
         return self.index.stems(separate_words(f"{name} {item.summary} {item.body}"))
 
     def _demote_if_doubtful(self, hit: Hit, period: Period | None) -> Hit:

@@ -76,6 +76,7 @@ class Searcher:
         self._thorough = True
         self._listener: Listener = ignore
         self._notices_given: set[str] = set()
+        self.outdated_copies: Callable[[], dict[Path, Path]] = dict  # ingested copies, with their changed sources
         self.clock = time.time
         self.zone: tzinfo | None = None  # the owner's
 
@@ -224,7 +225,7 @@ class Searcher:
             case "agent":
                 return library_sources.agent_sources(self._layout, self._folder)
             case "note":
-                return [sources.note_source(self._layout)]
+                return [sources.live_note_source(self._layout, self.outdated_copies())]
         return sources.file_sources(self._layout, self._folder, thorough=self._thorough)
 
     def _get_inventory(self, index: Index, kind: Kind) -> Inventory:

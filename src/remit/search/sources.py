@@ -1,9 +1,9 @@
 """List notes and files for the index, and read them as paragraphs."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -17,8 +17,8 @@ from remit.store.formats import documents, front_matter, notes
 from remit.store.formats.dates import date_in
 from remit.store.formats.encoding import decode
 from remit.store.fs import safe_open
-from remit.store.fs.files import display_path, format_size, stamp
-from remit.store.fs.layout import CONTROL, CONVENTION_FILES, STEERING, Layout
+from remit.store.fs.files import display_path, format_size, stamp, stamp_of
+from remit.store.fs.layout import CONTROL, CONVENTION_FILES, STEERING, STEERING_ANYWHERE, Layout
 from remit.store.secrets import secret_files
 
 NOTES = "notes"
@@ -36,6 +36,55 @@ def note_source(layout: Layout) -> IndexSource:
     return _build_source(NOTES, "note", layout.root, entries)
 
 
+def live_note_source(layout: Layout, outdated_copies: Mapping[Path, Path]) -> IndexSource:
+    """List the workspace's notes and those of its linked folders. An outdated copy gives way to its source."""
+    stamps = dict(note_source(layout).stamps)
+    warnings = []
+    linked_notes: dict[str, str] = {}
+    for folder in layout.linked:
+        if not folder.is_available:
+            warnings.append(folder.unavailable_notice)
+            continue
+        listed = list_linked_notes(folder.path)
+        linked_notes |= listed
+        if len(listed) == SEARCHED_FILES:
+            warnings.append(f"Only the first {SEARCHED_FILES:,} notes of {folder.path} are searched.")
+
+    sources_by_copy = {str(copy): source for copy, source in outdated_copies.items() if str(copy) in stamps}
+    for copy, source in sources_by_copy.items():
+        warnings.append(
+            f"{source} has changed, and is used in place of its copy {copy}, which was edited or cannot be renewed. "
+            "Delete the copy when you no longer need it."
+        )
+        stamps[copy] = f"{stamp_of(source) or 0} source"
+        if str(source) in linked_notes:
+            del stamps[copy]
+
+    def read(key: str) -> Iterator[Item]:
+        path = sources_by_copy.get(key, Path(key))
+        if key not in linked_notes and key not in sources_by_copy:
+            return _read_items(path, "note", layout.root)
+        items = _read_items(path, "note", layout.root, is_in_vault=True)
+        if key in linked_notes:
+            return items
+        return (replace(item, name=display_path(key, layout.root), card=None) for item in items)
+
+    return IndexSource(NOTES, stamps | linked_notes, read, tuple(warnings))
+
+
+def list_linked_notes(folder: Path) -> dict[str, str]:
+    """Return the stamp of each note and document in a linked folder, by its path."""
+    entries = walk.files(folder, gitignore=False)
+    notes_only = (entry for entry in entries if _is_linked_note(entry))
+    return dict(_build_source(NOTES, "note", folder, islice(notes_only, SEARCHED_FILES)).stamps)
+
+
+def _is_linked_note(entry: os.DirEntry[str]) -> bool:
+    if entry.name.casefold() in STEERING_ANYWHERE:
+        return False
+    return _is_prose(entry) or _needs_conversion(Path(entry.name).suffix.lower())
+
+
 def partial_note_source(layout: Layout, paths: Iterable[Path]) -> IndexSource:
     """List only these notes, for a caller that knows what has changed. A deleted note has no stamp."""
     stamps = {str(path): stamp(path.stat()) for path in paths if path.is_file()}
@@ -49,7 +98,12 @@ def file_sources(layout: Layout, folder: Path, *, thorough: bool) -> list[IndexS
     excluded = [layout.root / name for name in (*STEERING, *CONTROL)]
     excluded += [level / name for level in project.levels for name in CONVENTION_FILES]
     listed = list(islice(walk.files(root, without=excluded), SEARCHED_FILES + 1))
-    entries = listed[:SEARCHED_FILES]
+    linked_prefixes = tuple(f"{linked.path}{os.sep}" for linked in layout.linked)  # their notes are indexed as notes
+    entries = [
+        entry
+        for entry in listed[:SEARCHED_FILES]
+        if not (entry.path.startswith(linked_prefixes) and _is_linked_note(entry))
+    ]
 
     workspace_prefix = f"{layout.root}{os.sep}"  # prose inside the workspace is indexed as notes
     prose = [entry for entry in entries if _is_prose(entry) and not entry.path.startswith(workspace_prefix)]
@@ -97,13 +151,13 @@ class _FileContent:
     is_claim: bool = False  # a claim that Remit remembered
 
 
-def _read_items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
+def _read_items(path: Path, kind: Kind, base: Path, *, is_in_vault: bool = False) -> Iterator[Item]:
     """Yield an item for each paragraph. A file that is binary, unreadable or too large can be found by its name."""
-    name = display_path(path, base)
+    name = path.as_posix() if is_in_vault else display_path(path, base)
     suffix = path.suffix.lower()
     is_prose = suffix in PROSE or _needs_conversion(suffix)
     try:
-        content = _read_content(path, name, kind)
+        content = _read_content(path, name, kind, is_in_vault)
     except (OSError, RemitError):
         content = _FileContent()
     if content is None:
@@ -129,7 +183,7 @@ def _read_items(path: Path, kind: Kind, base: Path) -> Iterator[Item]:
         )
 
 
-def _read_content(path: Path, name: str, kind: Kind) -> _FileContent | None:
+def _read_content(path: Path, name: str, kind: Kind, is_in_vault: bool) -> _FileContent | None:
     """Read and split a file. Return None for a generated index or log, which only repeats other notes."""
     suffix = path.suffix.lower()
     is_document = _needs_conversion(suffix)
@@ -143,6 +197,8 @@ def _read_content(path: Path, name: str, kind: Kind) -> _FileContent | None:
     data = safe_open.read(path)
     text = documents.convert(data, suffix, path) if is_document else decode(data, path)
     text = secret_files.mask_text(path, text.encode(errors="replace").decode())
+    if is_in_vault and suffix in MARKDOWN:
+        text = notes.blank_comments(text)
     parsed = _parse_markdown(text, path) if suffix in MARKDOWN else front_matter.ParsedMarkdown(body=text)
     if kind == "note" and is_generated(text):
         return None

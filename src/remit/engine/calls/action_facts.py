@@ -40,6 +40,7 @@ async def build_action(context: RunContext, call: ResolvedCall, alongside: Seque
     `alongside` are the calls that will run before it or with it, and have not yet begun.
     """
     tool = call.tool
+    context.services.copies.refresh(context.now)  # an earlier call may have changed the source of one
     action = describe_call(context, tool, call.arguments)
     facts: dict[str, Any] = {"in_doubt": _may_repeat_an_effect(context, call)}
     if tool.effect is Effect.COMMAND:
@@ -153,6 +154,9 @@ def _why_withheld(context: RunContext, call: ResolvedCall, action: Action, grant
         return None
     if context.is_planning and _changes_something(action):
         return refusals.PLANNING
+    linked = context.layout.linked_folder_of(Path(action.path)) if action.path else None
+    if linked and not linked.is_available and not context.caller:  # a write would land on the wrong disk
+        return f"the linked folder {linked.path} is not available now; its drive may be unplugged"
     if call.state.by in ("model", "script", "action", "caller"):
         return _why_not_granted(context, grant, action) or check_call_budget(context, action.tool, this_call)
     if context.parent and not call.tool.asks:  # a check is the delegator's call, not the agent's

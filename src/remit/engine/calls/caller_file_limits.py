@@ -18,11 +18,15 @@ def find_unnamed_file(context: RunContext, grant: Grant, action: Action) -> str 
     if action.effect is Effect.COMMAND:
         is_named = all(grants.may_read_all(grant, folder) for folder in _readable_folders(context, action))
         return None if is_named else f"a command could read files that {_NOT_NAMED}"
+    named = other_files.find_named_files(action, context.folder)
+    own_path = [Path(action.path)] if action.path else []
+    if any(map(context.is_kept_from_caller, [*own_path, *named.values()])):
+        return f"it is a file that {_NOT_NAMED}"
     if action.tool == "graph" and not grants.may_read_all(grant, context.layout.root):
         return f"it shows links between notes that {_NOT_NAMED}"
     if action.path and not _is_named(context, grant, action):
         return f"it is a file that {_NOT_NAMED}"
-    for name, path in other_files.find_named_files(action, context.folder).items():
+    for name, path in named.items():
         # A server has a folder of its own, so a relative name means another file to it.
         means_our_file = "/" not in action.tool or Path(name).expanduser().is_absolute()
         if means_our_file and real(path).is_relative_to(context.layout.root) and not context.is_granted(path):

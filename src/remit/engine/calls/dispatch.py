@@ -207,6 +207,9 @@ async def _run_tool(call_context: CallContext, call: ResolvedCall) -> Output:
             output = context.eval_mode.recorded_output(action) if context.eval_mode else None
             if output is None:
                 output = await call.tool.run(call.arguments, call_context)
+        source = context.services.copies.outdated.get(call_context.path) if action.path else None
+        if source and not context.caller:
+            call_context.note += f"\n[This copy is out of date. The truth is in {source}; read that.]"
         return call_context.replacement_output or replace(output, text=output.text + call_context.note)
     except CommandCancelled as cancelled:
         _record_interruption(context, call, action, cancelled.output)

@@ -176,6 +176,9 @@ class CallContext:
 
     def replace_file(self, before: bytes | None, after: bytes, at_most: Trust = Trust.VERIFIED) -> None:
         """Write, stage or propose the new content. `at_most` limits the trust that it gets."""
+        source = self.context.services.copies.source_to_edit(self.path)
+        if source:
+            raise ToolError(f"That is only an ingested copy of {source}. Change that file, and the copy follows.")
         if self.action.zone is Zone.STEERING:
             self._propose_patch(before, after)
         elif self.action.in_shells_tmp:
@@ -229,6 +232,35 @@ class CallContext:
             self.note += f" Job {job.number} ({job.command[:60]}) had the old file, and was stopped. Start it again."
         safe_open.write(path, after)
         context.shells.note_write(path)
+        context.labels.catch_up()
+
+    def move_file(self, target: Path) -> None:
+        """Move the file at `path` to a free path that the caller has checked. Its labels go with it."""
+        context, path = self.context, self.path
+        content = context.stage.read(path) or b""
+        kept = context.history.keep_for_undo(content, path)
+        if context.run.contract.staged:
+            trust = min(context.run.trust, self.trust_of(path))
+            self.staged += [
+                ev.WriteStaged(path=str(path), before=kept, after=None, level=trust, by=context.run.id),
+                ev.WriteStaged(path=str(target), before=None, after=kept, level=trust, by=context.run.id),
+            ]
+            return
+        for mark in context.labels.labels_after_edit(path, content, content):
+            moved = mark.event.model_copy(update={"path": str(target), "by": mark.run})
+            context.recorder.record(moved, trust=mark.label.trust)
+        status = path.lstat()
+        new_folders = tuple(map(str, takewhile(lambda folder: not folder.exists(), target.parents)))
+        departure = ev.Changed(
+            call=self.call, path=str(path), before=kept, after=None, mode=status.st_mode, modified_ns=status.st_mtime_ns
+        )
+        arrival = ev.Changed(
+            call=self.call, path=str(target), before=None, after=kept, moved_from=str(path), new_folders=new_folders
+        )
+        context.recorder.record(departure, arrival, durable=True)
+        safe_open.move(path, target)
+        context.shells.note_write(path)
+        context.shells.note_write(target)
         context.labels.catch_up()
 
     def _write_in_shells_tmp(self, content: bytes) -> None:

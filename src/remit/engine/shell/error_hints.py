@@ -222,6 +222,13 @@ class _HintFinder:
         return self._plan.at(path) is not None or sandbox.is_system_path(path)
 
     def on_other_folders(self) -> Iterator[str]:
+        linked = self._find_named_linked_folder()
+        if linked:
+            yield (
+                f"The sandbox does not show the linked folder {linked}. Use find, read, write and edit there, and "
+                "move_note to rename, move or delete. For anything else, unconfined=true asks the owner."
+            )
+            return
         missing = self._matching_lines(re.compile("No such file|ENOENT"))
         named = {word for word in _PATH.findall(self._job.command) if word.startswith(("/", "../", "~/"))}
         for word in sorted(word for word in named if word.removeprefix("~") in missing):
@@ -239,6 +246,16 @@ class _HintFinder:
                     "asks the owner."
                 )
                 return
+
+    def _find_named_linked_folder(self) -> Path | None:
+        """Return a linked folder that the command names and cannot see."""
+        if self._shell.context.caller:
+            return None
+        command = re.sub(r"[\\\"']", "", self._job.command)
+        home = str(real(Path.home()))
+        command = re.sub(r"(~|\$HOME|\$\{HOME\})(?=/)", lambda _: home, command)
+        hidden = (folder.path for folder in self._layout.linked if not self._is_visible(folder.path))
+        return next((path for path in hidden if str(path) in command and not self._folder.is_relative_to(path)), None)
 
     def on_git(self) -> Iterator[str]:
         job = self._job

@@ -14,6 +14,7 @@ from remit.store.config.environment import environ
 from remit.store.config.settings import Sandbox
 from remit.store.fs.files import expand_home
 from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
+from remit.store.fs.linked_folders import APP_SETTINGS
 from remit.store.fs.project import Project
 from remit.store.git import repositories
 from remit.store.undo.snapshot import Snapshot
@@ -196,6 +197,9 @@ def plan(
     guarded = [path for path in map(Path, snapshot.guarded) if path not in unprotected]
     for path in (*guarded, *home_skills, DEFAULTS, *layout.linked_steering(project)):
         result.restrict(real(path), "hide" if path.name == STATE else "read")
+    for linked in layout.linked:
+        if not project.root.is_relative_to(linked.path / APP_SETTINGS):
+            result.restrict(real(linked.path / APP_SETTINGS), "read")
     if reach != "unconfined":
         for record, place in repositories.worktrees(project.root):
             in_scratch = place.is_relative_to("/tmp") and (scratch / place.relative_to("/tmp") / ".git").exists()

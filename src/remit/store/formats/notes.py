@@ -28,6 +28,7 @@ WIKI_LINK = re.compile(
     r"(?P<embed>!?)\[\[(?P<target>[^\[\]|#^\n]+)(?P<heading>[#^][^\[\]|\n]*)?(?:\\?\|(?P<text>[^\[\]\n]*))?\]\]"
 )
 CODE = re.compile(r"```.*?```|`[^`\n]+`", re.S)
+_CODE_OR_COMMENT = re.compile(rf"{CODE.pattern}|(?P<comment>(?<![\w%])%%.*?%%|(?m:^%%[ \t\r]*$).*)", re.S)
 _TYPED = re.compile(r"(?:^\s*[-*]\s+([^\W\d_][\w ]{0,30}):|([\w-]{1,30})::)\s*$")
 
 
@@ -74,6 +75,13 @@ def describe_span(first: date | None, until: date | None) -> str:
     if until:
         words.append(f"to {max(until, date.min + timedelta(1)) - timedelta(1)}")
     return " ".join(words)
+
+
+def blank_comments(text: str) -> str:
+    """Return the text without the `%%comments%%` that Obsidian shows to no reader. Line numbers do not change."""
+    if "%%" not in text:
+        return text
+    return _CODE_OR_COMMENT.sub(lambda match: "\n" * match[0].count("\n") if match["comment"] else match[0], text)
 
 
 def _first_date(*values: Any) -> date | None:

@@ -12,9 +12,10 @@ from remit.core.artifact import Zone
 from remit.core.base import digest
 from remit.core.errors import UsageError
 from remit.core.trust import Trust
-from remit.store.fs import project
+from remit.store.fs import linked_folders, project
 from remit.store.fs.cache import cache_folder
 from remit.store.fs.files import describe_error, expand_home
+from remit.store.fs.linked_folders import APP_SETTINGS, LinkedFolder
 from remit.store.fs.project import Project
 from remit.store.git import repositories
 
@@ -70,6 +71,14 @@ def _is_in_bare_repository(path: Path) -> bool:
     )
 
 
+def _is_app_settings(target: Path, linked: Path, current: Project) -> bool:
+    """Whether the path is among a note app's settings and plugins, and not in a plugin that is itself the project."""
+    if APP_SETTINGS in current.root.parts and current.holds(target):
+        return False
+    is_named = any(part.startswith(APP_SETTINGS) for part in _folded_parts(target.relative_to(linked)))
+    return is_named or target.is_relative_to(real(linked / APP_SETTINGS))
+
+
 @dataclass(frozen=True)
 class Layout:
     """The paths of one workspace."""
@@ -109,6 +118,15 @@ class Layout:
     @property
     def memory(self) -> Path:
         return self.root / "memory"
+
+    @property
+    def linked(self) -> tuple[LinkedFolder, ...]:
+        """The folders of notes that the owner has linked, except one that the workspace has since been moved into."""
+        return tuple(folder for folder in linked_folders.load(self.state) if not self.root.is_relative_to(folder.path))
+
+    def linked_folder_of(self, path: Path) -> LinkedFolder | None:
+        """Return the linked folder that holds a resolved path."""
+        return next((folder for folder in self.linked if path.is_relative_to(folder.path)), None)
 
     def create(self) -> None:
         """Make the workspace and its state folder, if they do not exist."""
@@ -155,6 +173,13 @@ class Layout:
         if any(is_within(base, CONTROL) for base in {folder, current.root}) or _is_in_bare_repository(target):
             return Zone.CONTROL
         bases = [base for base in (*current.roots, self.root) if target.is_relative_to(base)]
+        linked = self.linked_folder_of(target)
+        if linked:
+            if _is_app_settings(target, linked.path, current) or is_within(linked.path, CONTROL):
+                return Zone.CONTROL
+            if self._steers_linked_folder(target, linked.path):
+                return Zone.STEERING
+            bases.append(linked.path)
         is_steering = (
             any(STEERING_ANYWHERE.intersection(_folded_parts(target.relative_to(base))) for base in bases)
             or is_within(self.root, STEERING)
@@ -165,6 +190,11 @@ class Layout:
         if is_steering:
             return Zone.STEERING
         return Zone.WORKING if bases else Zone.OUTSIDE
+
+    def _steers_linked_folder(self, target: Path, folder: Path) -> bool:
+        """Whether git would run the file, or the folder's instructions for agents are a link to it."""
+        conventions = (real(folder / name) for name in CONVENTION_FILES)
+        return any(map(target.is_relative_to, (*conventions, *self.project(folder).git_programs)))
 
     def linked_steering(self, current: Project) -> Iterator[Path]:
         """Yield the real paths of the skills, agents and the like that are only linked into a steering folder."""
@@ -178,8 +208,10 @@ class Layout:
                         yield target
 
     def holds(self, path: Path, folder: Path) -> bool:
-        """Whether the path belongs to the workspace or the project, so that reading it needs no approval."""
+        """Whether the path is in the workspace, the project or a linked folder, so that reading needs no approval."""
         target = real(path)
+        if self.linked_folder_of(target):
+            return True
         linked = (real(self.root / entry) for entry in STEERING)
         bases = chain(
             self.project(folder).roots, (self.root, DEFAULTS), linked, self._skill_folders(Path(os.path.normpath(path)))

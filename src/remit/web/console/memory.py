@@ -27,7 +27,22 @@ async def show_memory(request: ConsoleRequest) -> Page:
     overview = workspace.memory.overview()
     notes = list_notes(workspace, NOTES_PER_PAGE + 1, start)
     older = start + NOTES_PER_PAGE if len(notes) > NOTES_PER_PAGE else None
-    return Page("memory", {"query": "", "overview": overview, "notes": notes[:NOTES_PER_PAGE], "older": older})
+    values = {"query": "", "overview": overview, "notes": notes[:NOTES_PER_PAGE], "older": older}
+    return Page("memory", values | {"linked": workspace.memory.linked()})
+
+
+@route("POST /memory/link")
+async def link_folder(request: ConsoleRequest) -> ActionResult:
+    folder = request.text("folder").strip()
+    if not (folder.startswith("~") or Path(folder).is_absolute()):
+        raise UsageError("Give the folder's full path, such as ~/Obsidian/Work.")
+    return ActionResult(str(await request.workspace.memory.link(folder)), "/memory")
+
+
+@route("POST /memory/unlink")
+async def unlink_folder(request: ConsoleRequest) -> ActionResult:
+    folder = request.workspace.memory.unlink(request.text("folder"))
+    return ActionResult(f"Unlinked {folder}. Its files are as they were.", "/memory")
 
 
 @route("GET /memory/note")
