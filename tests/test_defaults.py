@@ -9,6 +9,7 @@ from remit import Trust, call
 from remit.cli import registry
 from remit.engine.calls.checklist_tool import CHECKLIST
 from remit.evolve.design import DESIGN_SCHEMA
+from remit.memory.move_note import MOVE_NOTE
 from remit.memory.tools import remember_tool
 from remit.store.config.settings import Settings
 from remit.store.definitions import artifacts
@@ -45,6 +46,7 @@ async def tools(scripted):
         CHECKLIST,
         JOB,
         DELEGATE,
+        MOVE_NOTE,
         remember_tool(workspace._runtime.memory_writer),
     ]
     return {each.name: each for each in specs}
