@@ -273,14 +273,13 @@ async def test_idle_fires_once_after_each_spell_of_work(root, scripted):
     assert clock.outcomes("job") == ["done"] * 2
 
 
-async def test_a_reminder_is_a_patch_and_then_fires_once_with_no_model(root, scripted):
+async def test_a_reminder_in_english_words_is_set_and_fires_once_with_no_model(root, scripted):
     asking = call("use", name="remind", arguments={"text": "Ring the landlord", "when": "on Friday at four"})
     workspace = scripted(asking, "Set.", settings='timezone = "Europe/Berlin"')
     async with (clock := Clockwork(workspace, "2027-03-03T10:00+01:00")):
         run = await workspace.run("Remind me on Friday at four to ring the landlord")
         assert "remind(" in seen(workspace.model.views[0])
-        assert ("Friday 05 March 2027 at 16:00" in results(run)[0], (root / "triggers").exists()) == (True, False)
-        workspace.oversight.accept(run.patches[0])
+        assert ("Friday 05 March 2027 at 16:00" in results(run)[0], list(run.patches)) == (True, [])
         await clock.tick(days=2, hours=5, minutes=59)
         assert clock.told() == []
     clock.now = clock.now.replace(hour=18)

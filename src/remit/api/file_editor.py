@@ -130,12 +130,8 @@ class FileEditor:
         """Say what the file would do and when, if it is a trigger."""
         if real(target).parent != real(self._root / "triggers"):
             return None
-        settings = self._runtime.settings
-        with temporary.folder() as scratch:
-            draft = Path(scratch, target.name)
-            draft.write_bytes(data)
-            trigger = triggers.load(self._layout, draft, settings)
-        return None if trigger.problem else reminders.describe(trigger, settings.local(self._runtime.clock()))
+        trigger = triggers.load_draft(self._layout, target, data, self._runtime.settings)
+        return None if trigger.problem else reminders.describe(trigger)
 
     def _find_problem(self, name: Path, draft: Path, alone: bool) -> str | None:
         layout = self._layout

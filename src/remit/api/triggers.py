@@ -170,10 +170,8 @@ class Triggers:
         host = self._host
         trigger = self.get(name)
         with host.firings.transaction():
-            if trigger.timing and not trigger.timing.once and pausing.is_paused(host, trigger):
-                now = host.clock()
-                cursor = cursors.load_cursor(host, trigger, now)
-                cursors.save_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
+            if pausing.is_paused(host, trigger):
+                pausing.skip_missed_times(host, trigger, host.clock())
             pausing.set_paused(host, trigger, False)
 
     async def run(self, name: str, *, force: bool = False, **options: Unpack[Options]) -> Firing:

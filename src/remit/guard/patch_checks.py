@@ -34,7 +34,8 @@ def check_patch(
         raise ToolError("only a person can say that a person verified something")
     granting_keys = changed_keys - _DESCRIPTIVE
     if is_under("triggers"):
-        granting_keys -= {"at", "schedule", "every", "timezone", "remind"}
+        granting_keys -= {"at", "schedule", "every", "rrule", "start", "skip", "also", "timezone", "remind"}
+        granting_keys -= {"paused", "switched"}
 
     reasons = []
     identity_names = {name.casefold() for name in (*IDENTITY_FILES, *CONVENTION_FILES, "CLAUDE.local.md")}

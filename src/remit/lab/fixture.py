@@ -29,7 +29,7 @@ from remit.store.fs.files import write_atomically
 KITS = Path(__file__).parent / "kits"
 PUPPET = "A script plays this part."  # in an agent's file
 Tables = Mapping[str, Mapping[str, Any]]
-DENIED = ["fetch", "remind", "schedule"]
+DENIED = ["fetch", "remind", "schedule", "list_scheduled", "change_scheduled"]
 # The caps and the retries are those of the run that pays.
 _FIXED_SETTINGS: Tables = {
     "rules": {"deny": DENIED},

@@ -12,15 +12,31 @@ _SCHEDULE_CUE = r"\bschedule (a|this|it)\b|\b(every|each) (\d+ \w+|hour|\w*day|m
 def _make_tools(settings: Any, layout: Any) -> list[Tool]:
     from remit.triggers.proposed_actions import PROPOSE
     from remit.triggers.reminders import REMIND, SCHEDULE
+    from remit.triggers.schedule_tools import CHANGE_SCHEDULED, LIST_SCHEDULED
 
-    return [REMIND, SCHEDULE, PROPOSE]
+    return [REMIND, SCHEDULE, LIST_SCHEDULED, CHANGE_SCHEDULED, PROPOSE]
 
 
 EXTENSION = Extension(
     "triggers",
     tools=[
-        ToolInfo("remind", cue=_REMIND_CUE, stays_in_workspace=True, may_name_files=False, changes_state=True),
+        ToolInfo(
+            "remind",
+            cue=_REMIND_CUE,
+            companions=("change_scheduled",),
+            stays_in_workspace=True,
+            may_name_files=False,
+            changes_state=True,
+        ),
         ToolInfo("schedule", cue=_SCHEDULE_CUE, stays_in_workspace=True, may_name_files=False, changes_state=True),
+        ToolInfo("list_scheduled", companions=("change_scheduled",), stays_in_workspace=True, may_name_files=False),
+        ToolInfo(
+            "change_scheduled",
+            companions=("list_scheduled",),
+            stays_in_workspace=True,
+            may_name_files=False,
+            changes_state=True,
+        ),
         ToolInfo("propose", may_name_files=False, changes_state=True),
     ],
     make_tools=_make_tools,

@@ -6,7 +6,7 @@ from typing import Any
 
 from remit.store.journal.clock_changes import SLACK, SetBack
 from remit.triggers.definitions import Trigger
-from remit.triggers.host import TriggerHost
+from remit.triggers.host import HasMarks
 from remit.triggers.schedule import Timing
 
 JUST_PASSED = timedelta(minutes=1)  # a one-off time that is saved this soon after it has passed still fires
@@ -27,7 +27,7 @@ class Cursor:
         return f"{time.isoformat()} #{self.round}" if self.round else time.isoformat()
 
 
-def load_cursor(host: TriggerHost, trigger: Trigger, now: datetime) -> Cursor:
+def load_cursor(host: HasMarks, trigger: Trigger, now: datetime) -> Cursor:
     """Load a trigger's cursor. A new or changed schedule counts from now, and a one-off from when it was saved."""
     timing = trigger.timing
     assert timing
@@ -73,7 +73,7 @@ def _parse_cursor(stored: dict[str, Any]) -> Cursor:
     )
 
 
-def save_cursor(host: TriggerHost, trigger: Trigger, cursor: Cursor) -> None:
+def save_cursor(host: HasMarks, trigger: Trigger, cursor: Cursor) -> None:
     """Save a trigger's cursor."""
     assert trigger.timing
     stored = {
@@ -89,7 +89,7 @@ def save_cursor(host: TriggerHost, trigger: Trigger, cursor: Cursor) -> None:
     host.marks.set(f"cursor:{trigger.name}", stored)
 
 
-def is_too_late(host: TriggerHost, trigger: Trigger, now: datetime) -> bool:
+def is_too_late(host: HasMarks, trigger: Trigger, now: datetime) -> bool:
     """Return whether a one-off trigger's time had passed when its file was saved."""
     return bool(trigger.timing and trigger.timing.once and load_cursor(host, trigger, now).too_late)
 

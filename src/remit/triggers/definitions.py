@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -14,11 +14,14 @@ from remit.core.errors import UsageError
 from remit.store.config.settings import Settings
 from remit.store.definitions import artifacts
 from remit.store.formats import forms
-from remit.store.fs import conflicted_copies
+from remit.store.fs import conflicted_copies, temporary
 from remit.store.fs.files import describe_error, expand_home, stamp
 from remit.store.fs.layout import DEFAULTS, Layout, real
+from remit.store.journal.outbox import OWNER
+from remit.triggers.recurrence import Recurrence, locate
 from remit.triggers.schedule import Timing, format_duration
 from remit.triggers.schema import TriggerCaps, TriggerFrontMatter
+from remit.triggers.time_wording import describe_timing
 from remit.triggers.validation import TriggerValidator
 
 _IGNORED_KEYS = ("name", "title", "tags", "aliases", "created", "updated")  # they only describe the file
@@ -42,6 +45,13 @@ class Trigger:
         return self.path.is_relative_to(DEFAULTS)
 
     @property
+    def is_plain_reminder(self) -> bool:
+        """Whether all that it does is to say its text to the owner at set times."""
+        spec = self.heading
+        runs_commands = spec.guard or spec.pre or spec.checks or spec.agent
+        return bool(spec.remind and self.timing and spec.deliver == (OWNER,) and not runs_commands)
+
+    @property
     def missing_folders(self) -> list[str]:
         """The watched folders that do not exist."""
         patterns = [pattern for pattern in self.heading.watch if not pattern.startswith("!")]
@@ -62,6 +72,8 @@ class Trigger:
             return f"at {spec.at:%Y-%m-%d %H:%M}"
         if spec.schedule:
             return spec.schedule
+        if self.timing:
+            return describe_timing(self.timing)
         return "webhook" if spec.webhook else ""
 
 
@@ -131,11 +143,33 @@ def load(layout: Layout, path: Path, settings: Settings) -> Trigger:
     return trigger
 
 
+def load_draft(layout: Layout, path: Path, data: bytes, settings: Settings) -> Trigger:
+    """Return the trigger that `path` would be with this content."""
+    with temporary.folder() as scratch:
+        draft = Path(scratch, path.name)
+        draft.write_bytes(data)
+        trigger = load(layout, draft, settings)
+    problem = trigger.problem.replace(str(draft), f"triggers/{path.name}") if trigger.problem else None
+    return replace(trigger, path=path, problem=problem, saved=None)
+
+
+def shipped_names() -> set[str]:
+    return {path.stem for path in (DEFAULTS / "triggers").glob("*.md")}
+
+
 def _build_timing(spec: TriggerFrontMatter, settings: Settings) -> Timing | None:
-    rule = spec.schedule or spec.every or spec.at
-    if not rule:
+    if not (spec.schedule or spec.every or spec.at or spec.rrule):
         return None
-    return Timing(ZoneInfo(spec.timezone) if spec.timezone else settings.zone, rule)
+    zone = ZoneInfo(spec.timezone) if spec.timezone else settings.zone
+
+    def place(time: datetime) -> datetime:
+        return time.astimezone(zone) if time.tzinfo else locate(time, zone)
+
+    rule: str | timedelta | datetime | Recurrence | None = spec.schedule or spec.every or spec.at
+    if spec.rrule and spec.start:
+        start = spec.start.astimezone(zone) if spec.start.tzinfo else spec.start
+        rule = Recurrence(spec.rrule, start.replace(tzinfo=None))
+    return Timing(zone, rule, tuple(map(place, spec.skip)), tuple(map(place, spec.also))) if rule else None
 
 
 def _normalize_keys(written: Mapping[str, Any], path: Path) -> dict[str, Any]:

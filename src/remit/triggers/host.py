@@ -33,6 +33,13 @@ class RunOnce(Protocol):
         """Start or resume the run with this id. Return None if another process has it."""
 
 
+class HasMarks(Protocol):
+    """Enough of a host to read and save a trigger's cursor and pause."""
+
+    @property
+    def marks(self) -> KeyValueStore: ...
+
+
 @dataclass
 class TriggerHost:
     """The workspace's stores, clock and settings, and the means to start a run."""

@@ -1,12 +1,13 @@
 """Pause and resume a trigger, and count the failures that pause it."""
 
 from dataclasses import asdict, dataclass, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from remit.core.trust import Trust
 from remit.store.journal.firings import Firing
+from remit.triggers import cursors
 from remit.triggers.definitions import Trigger
-from remit.triggers.host import TriggerHost
+from remit.triggers.host import HasMarks, TriggerHost
 
 OFFLINE_GRACE = timedelta(days=1)  # for so long, an unreachable server is taken to mean that the laptop is offline
 
@@ -21,9 +22,10 @@ class TriggerHealth:
     failing_since: float = 0.0
     of_guard: bool = False  # all of those failures were the guard's, and none a run's
     error: str = ""  # the last one
+    switched: str = ""  # the file's `switched` when the pause was decided; a later one wins too
 
 
-def load_health(host: TriggerHost, trigger: Trigger) -> TriggerHealth:
+def load_health(host: HasMarks, trigger: Trigger) -> TriggerHealth:
     """Load a trigger's health."""
     return TriggerHealth(**host.marks.get(f"health:{trigger.name}", {}))
 
@@ -32,10 +34,11 @@ def _save_health(host: TriggerHost, trigger: Trigger, health: TriggerHealth) -> 
     host.marks.set(f"health:{trigger.name}", None if health == TriggerHealth() else asdict(health))
 
 
-def is_paused(host: TriggerHost, trigger: Trigger) -> bool:
+def is_paused(host: HasMarks, trigger: Trigger) -> bool:
     health = load_health(host, trigger)
     paused_in_file = trigger.heading.paused
-    was_edited_since = not trigger.problem and health.file_said != paused_in_file
+    file_says = (paused_in_file, str(trigger.heading.switched or ""))
+    was_edited_since = not trigger.problem and (health.file_said, health.switched) != file_says
     if health.paused is None or was_edited_since:
         return paused_in_file
     return health.paused
@@ -44,7 +47,17 @@ def is_paused(host: TriggerHost, trigger: Trigger) -> bool:
 def set_paused(host: TriggerHost, trigger: Trigger, paused: bool) -> None:
     """Pause or resume a trigger. Resuming forgets its failures."""
     health = load_health(host, trigger) if paused else TriggerHealth()
-    _save_health(host, trigger, replace(health, paused=paused, file_said=trigger.heading.paused))
+    spec = trigger.heading
+    _save_health(
+        host, trigger, replace(health, paused=paused, file_said=spec.paused, switched=str(spec.switched or ""))
+    )
+
+
+def skip_missed_times(host: HasMarks, trigger: Trigger, now: datetime) -> None:
+    """Have a series that is about to be resumed count from now."""
+    if trigger.timing and not trigger.timing.once:
+        cursor = cursors.load_cursor(host, trigger, now)
+        cursors.save_cursor(host, trigger, replace(cursor, upto=max(now, cursor.upto)))
 
 
 def record_outcome(host: TriggerHost, trigger: Trigger, firing: Firing, *, transient: bool = False) -> None:
@@ -53,7 +66,7 @@ def record_outcome(host: TriggerHost, trigger: Trigger, firing: Firing, *, trans
     if firing.outcome == "failed":
         _record_failure(host, trigger, firing, health, transient)
     elif firing.outcome in ("done", "waiting") or (firing.outcome == "declined" and health.of_guard):
-        _save_health(host, trigger, TriggerHealth(health.paused, health.file_said))
+        _save_health(host, trigger, TriggerHealth(health.paused, health.file_said, switched=health.switched))
 
 
 def _record_failure(

@@ -1,92 +1,166 @@
-"""The `remind` and `schedule` tools. Each proposes a trigger file, which is a patch until the owner accepts it."""
+"""The `remind` and `schedule` tools. A plain reminder is set at once. Work for a model is a patch for the owner."""
 
+from collections.abc import Mapping
 from datetime import datetime
-from functools import partial
+from itertools import count
+from pathlib import Path
 from typing import Any
-
-from cronsim import CronSim
+from zoneinfo import ZoneInfo
 
 from remit.core.base import fingerprint
 from remit.core.errors import ToolError
+from remit.core.formatting import visible
+from remit.core.limits import OPEN_REMINDERS, REMINDER_CHARACTERS
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.engine.calls.tool_context import CallContext, engine_tool
+from remit.store.config.settings import validate_zone
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
-from remit.store.fs.layout import real
-from remit.triggers import schedule, time_phrases_en
+from remit.triggers import time_arguments, time_wording
+from remit.triggers.agenda import Agenda
 from remit.triggers.definitions import Trigger
 
-_WHEN = {"type": "string", "description": 'In the owner\'s words, such as "Friday at four" or "every weekday at 7:30".'}
+TIME_ARGUMENTS = {
+    "when": {
+        "type": "string",
+        "description": "ISO local time: 2027-03-05T16:00, or 16:00. With rrule, the first.",
+    },
+    "after": {"type": "string", "description": "Instead of when, an ISO duration from now: PT10M."},
+    "rrule": {"type": "string", "description": "To repeat: FREQ=WEEKLY;INTERVAL=2;BYDAY=FR."},
+    "timezone": {"type": "string", "description": "IANA name, if not the owner's."},
+}
 
 
-async def _propose_trigger(arguments: dict[str, Any], tool_context: CallContext, *, is_reminder: bool) -> Output:
-    context = tool_context.context
-    now = tool_context.now
-    text = " ".join(arguments["text"].split()) if is_reminder else arguments["task"]
-    if not text.strip():
-        raise ToolError("text is empty." if is_reminder else "task is empty.")
-    if context.run.grant.read_only:
-        raise ToolError("This run may only read.")
+async def _remind(arguments: dict[str, Any], tool_context: CallContext) -> Output:
+    agenda = Agenda(tool_context)
+    agenda.require_writing()
+    text = visible(" ".join(arguments["text"].split()))
+    if not text:
+        raise ToolError("text is empty.")
+    return set_reminder(agenda, text, _build_time_keys(agenda, arguments), agenda.context.run.trust)
+
+
+def set_reminder(agenda: Agenda, text: str, time_keys: Mapping[str, Any], trust: Trust) -> Output:
+    """Set a reminder whose text has this trust, or propose it if this run may not."""
+    context = agenda.context
+    if len(text) > REMINDER_CHARACTERS:
+        raise ToolError(f"A reminder has up to {REMINDER_CHARACTERS:,} characters. Put the rest in a note.")
+    if context.recorder.secrets.mask(text) != text:
+        raise ToolError("The text holds one of the owner's keys.")
+    meta = {**time_keys, "remind": True}
+    data = forms.to_markdown(meta, text)
+    path = choose_path(agenda.folder, meta, text, trust)
+    draft = agenda.load_draft(path, data)
+    assert draft.timing
+    if draft.body != text:
+        raise ToolError("The text would be read as a comment. Leave out <!--.")
+    duplicate = _report_duplicate(agenda, draft)
+    if duplicate:
+        return duplicate
+    if not agenda.acts_for_owner or time_arguments.is_too_frequent(draft.timing, agenda.now):
+        return propose_change(agenda, draft, None, data)
+    if sum(trigger.heading.remind for trigger in agenda.triggers.values()) >= OPEN_REMINDERS:
+        raise ToolError(f"There are {OPEN_REMINDERS} reminders already, which is the limit. Cancel some first.")
+    agenda.label_text(path, forms.to_markdown(meta, ""), data, trust)
+    agenda.write(path, None, data)
+    return confirm(agenda, f"The reminder {draft.name} is set: {agenda.describe_when(draft)}.", draft)
+
+
+async def _schedule(arguments: dict[str, Any], tool_context: CallContext) -> Output:
+    agenda = Agenda(tool_context)
+    agenda.require_writing()
+    context = agenda.context
+    task = arguments["task"]
+    if not task.strip():
+        raise ToolError("task is empty.")
+    meta = _build_time_keys(agenda, arguments)
+    meta["folder"] = None if context.folder == context.layout.root else str(context.folder)
+    data = forms.to_markdown(meta, task)
+    draft = agenda.load_draft(choose_path(agenda.folder, meta, task, context.run.trust), data)
+    return _report_duplicate(agenda, draft) or propose_change(agenda, draft, None, data)
+
+
+def _build_time_keys(agenda: Agenda, arguments: Mapping[str, Any]) -> dict[str, Any]:
     try:
-        when_keys = time_phrases_en.parse_when(arguments["when"], now)
+        keys = time_arguments.build_keys(arguments, in_named_zone(agenda.now, arguments))
+    except (ValueError, OverflowError) as error:
+        raise refuse_time(arguments, error) from error
+    zone = arguments.get("timezone") or agenda.context.settings.timezone
+    return {**keys, "timezone": None if "every" in keys else zone}
+
+
+def in_named_zone(now: datetime, arguments: Mapping[str, Any]) -> datetime:
+    """Return the time in the zone that the call names, if it names one."""
+    if not arguments.get("timezone"):
+        return now
+    try:
+        return now.astimezone(ZoneInfo(validate_zone(arguments["timezone"][:100])))
     except ValueError as error:
-        raise ToolError(f'"{arguments["when"][:100]}": {error}. {time_phrases_en.ADVICE}') from error
-    needs_folder = not is_reminder and context.folder != context.layout.root
-    meta = when_keys | {
-        "timezone": None if "every" in when_keys else context.settings.timezone,
-        "remind": True if is_reminder else None,
-        "folder": str(context.folder) if needs_folder else None,
-    }
-    path = real(context.layout.root / "triggers" / f"{forms.slug(text, 4)}-{fingerprint(meta, text)[:4]}.md")
-    when = _describe_when(when_keys, now)
-    if path.exists():
-        return Output(f"There is one already, {when}.", trust=Trust.HIGH)
-    reason = _format_reason(is_reminder, when, text)
-    patch = context.patches.propose(
-        context.recorder, path, None, forms.to_markdown(meta, text), context.run.trust, reason
-    )
-    return Output(prompt(context.layout, "scheduled", when=when, patch=patch), trust=Trust.HIGH)
+        raise ToolError(f"timezone: {error}.") from error
 
 
-def _format_reason(is_reminder: bool, when: str, text: str) -> str:
-    return f"{'Remind you' if is_reminder else 'Do this'} {when}: {text}"
+def refuse_time(arguments: Mapping[str, Any], error: Exception) -> ToolError:
+    given = " ".join(str(arguments[name])[:100] for name in ("when", "after", "rrule") if arguments.get(name))
+    problem = f'"{given}": {error}' if given else str(error).capitalize()
+    return ToolError(f"{problem}. {time_arguments.ADVICE}")
 
 
-def describe(trigger: Trigger, now: datetime) -> str:
+def choose_path(folder: Path, meta: Mapping[str, Any], text: str, trust: Trust) -> Path:
+    """Return a free path for a new trigger. Names are shown without a label, so a tainted text gives no words to it."""
+    words = forms.slug(text, 4) if trust >= Trust.MEDIUM else "reminder" if meta.get("remind") else "task"
+    paths = (folder / f"{words}-{fingerprint(dict(meta), text, attempt)[:4]}.md" for attempt in count())
+    return next(path for path in paths if not path.exists() and not path.is_symlink())
+
+
+def _report_duplicate(agenda: Agenda, draft: Trigger) -> Output | None:
+    for trigger in agenda.triggers.values():
+        if (trigger.body, trigger.heading) == (draft.body, draft.heading) and not agenda.is_paused(trigger):
+            return Output(f"There is one already, {trigger.name}: {agenda.describe_when(trigger)}.", trust=Trust.HIGH)
+    return None
+
+
+def propose_change(agenda: Agenda, draft: Trigger, before: bytes | None, after: bytes | None) -> Output:
+    """Leave a change to the owner. `draft` is the trigger as it would be, or as it is if it would be removed."""
+    reason = describe(draft) if after else f"Cancel {draft.name}"
+    patch = agenda.propose(draft.path, before, after, reason)
+    if after is None or agenda.is_paused(draft):
+        return Output(prompt(agenda.layout, "schedule-stop-proposed", patch=patch), trust=Trust.HIGH)
+    text = prompt(agenda.layout, "scheduled", when=agenda.describe_when(draft), patch=patch)
+    return Output(text + agenda.warn_if_unserved(is_reminder=draft.heading.remind), trust=Trust.HIGH)
+
+
+def confirm(agenda: Agenda, outcome: str, trigger: Trigger | None) -> Output:
+    """Report a change that has taken effect. `trigger` is what it leaves to fire, if anything."""
+    text = prompt(agenda.layout, "schedule-changed", outcome=outcome)
+    if trigger and not agenda.is_paused(trigger):
+        text += agenda.warn_if_unserved(is_reminder=trigger.is_plain_reminder)
+    return Output(text, trust=Trust.HIGH)
+
+
+def describe(trigger: Trigger) -> str:
     """Say what a trigger does and when, as the reason of a patch that makes it."""
     spec = trigger.heading
-    if spec.at:
-        when = _describe_when({"at": f"{spec.at:%Y-%m-%d %H:%M}"}, now)
-    elif spec.schedule:
-        when = _describe_when({"schedule": spec.schedule}, now)
-    else:
-        when = trigger.when
-    return _format_reason(spec.remind, when, " ".join(trigger.body.split()))
-
-
-def _describe_when(keys: dict[str, str], now: datetime) -> str:
-    if "at" in keys:
-        return f"on {schedule.parse_moment(keys['at']):%A %d %B %Y at %H:%M}"
-    if "every" in keys:
-        return f"every {keys['every']}"
-    explanation = CronSim(keys["schedule"], now).explain()
-    return explanation[0].lower() + explanation[1:]
+    if spec.paused:
+        return f"Pause {trigger.name}"
+    when = time_wording.describe_timing(trigger.timing) if trigger.timing else trigger.when
+    what = " ".join((spec.routine or spec.script or trigger.body).split())
+    return f"{'Remind you' if spec.remind else 'Do this'} {when}: {what}"
 
 
 REMIND = Tool(
     "remind",
     "Set a reminder: tell the owner something at a later time, once or regularly."
-    "\n\nRemind me tomorrow, on Friday, in ten minutes. Alarm, timer, nudge, don't let me forget.",
-    parameters({"text": "string", "when": _WHEN}),
+    "\n\nRemind me tomorrow, on Friday, in ten minutes, every other week. Alarm, timer, nudge, don't let me forget.",
+    parameters({"text": "string"}, TIME_ARGUMENTS),
     Effect.NONE,
-    engine_tool(partial(_propose_trigger, is_reminder=True)),
+    engine_tool(_remind),
 )
 SCHEDULE = Tool(
     "schedule",
     "Have a task done later or regularly, and its result sent to the owner."
     "\n\nA recurring job: every day, morning, hour or week; daily, weekly, cron.",
-    parameters({"task": {"type": "string", "description": "Complete in itself."}, "when": _WHEN}),
+    parameters({"task": {"type": "string", "description": "Complete in itself."}}, TIME_ARGUMENTS),
     Effect.NONE,
-    engine_tool(partial(_propose_trigger, is_reminder=False)),
+    engine_tool(_schedule),
 )

@@ -20,7 +20,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
 from remit.store.fs.files import describe_error
 from remit.store.journal.firings import Firing, FiringOutcome
-from remit.triggers import conditions, delivery, file_watch, pausing
+from remit.triggers import conditions, delivery, file_watch, fired_reminders, pausing
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import BuiltinJob, TriggerHost
 
@@ -154,11 +154,10 @@ def _choose_job(host: TriggerHost, trigger: Trigger, firing: Firing, *, is_resum
 
 
 async def _run_reminder_job(due: str | None, context: RunContext) -> None:
-    text = f"Reminder: {context.run.contract.intent}"
-    if due:
-        due_at = context.settings.local(datetime.fromisoformat(due))
-        if context.now.timestamp() - due_at.timestamp() > LATE_SECONDS:
-            text += f" (This was due on {due_at:%A %d %B %Y at %H:%M}.)"
+    missed = None
+    if due and context.now.timestamp() - datetime.fromisoformat(due).timestamp() > LATE_SECONDS:
+        missed = context.settings.local(datetime.fromisoformat(due))
+    text = fired_reminders.format_text(context.settings, context.run.contract.intent, missed)
     context.recorder.record(ev.Concluded(text=text))
 
 

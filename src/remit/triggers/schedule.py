@@ -3,16 +3,19 @@
 Each `parse_` function raises ValueError, with a message for the owner.
 """
 
+import heapq
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from cronsim import CronSim, CronSimError
 
 from remit.core.limits import TIME_CHARACTERS
+from remit.triggers.recurrence import Recurrence
 
 MAX_COUNTED = 10_000  # missed times
 _MIN_SECONDS = 0.1
@@ -96,7 +99,9 @@ class DueTimes(NamedTuple):
 @dataclass(frozen=True)
 class Timing:
     zone: tzinfo
-    rule: str | timedelta | datetime  # a cron line, an interval or a one-off time
+    rule: str | timedelta | datetime | Recurrence  # a cron line, an interval, a one-off time or an RRULE
+    skip: tuple[datetime, ...] = ()  # single times that the rule loses
+    also: tuple[datetime, ...] = ()  # and that it gains
 
     @property
     def once(self) -> bool:
@@ -104,14 +109,16 @@ class Timing:
 
     @property
     def signature(self) -> str:
-        """A text that changes when the times do."""
+        """A text that changes when the rule does."""
         return str(self.rule) if isinstance(self.rule, timedelta) else f"{self.rule} {self.zone}"
 
     def after(self, start: datetime, anchor: datetime) -> Iterator[datetime]:
         """Yield the due times after `start`. An interval counts from `anchor`."""
         previous = start.astimezone(UTC)
-        for time in self._candidates(previous, anchor):
-            due = time.astimezone(UTC)
+        skipped = {int(time.timestamp()) for time in self.skip}
+        regular = (time.astimezone(UTC) for time in self._candidates(previous, anchor))
+        kept = (due for due in regular if int(due.timestamp()) not in skipped)
+        for due in heapq.merge(kept, sorted(time.astimezone(UTC) for time in self.also)):
             if due > previous:  # from within a repeated hour, cron first offers that hour's first passing
                 previous = due
                 yield due
@@ -125,8 +132,15 @@ class Timing:
                 yield due
         elif isinstance(rule, datetime):
             yield rule if rule.tzinfo else rule.replace(tzinfo=self.zone)
+        elif isinstance(rule, Recurrence):
+            yield from rule.times(self.zone, start)
         else:
             yield from CronSim(rule, start.astimezone(self.zone))
+
+    def count_in_year(self, start: datetime) -> int:
+        """Count the due times in the year from `start`, up to `MAX_COUNTED`."""
+        end = start + timedelta(days=365)
+        return sum(1 for _ in takewhile(lambda due: due <= end, islice(self.after(start, start), MAX_COUNTED)))
 
     def between(self, start: datetime, end: datetime, anchor: datetime) -> DueTimes | None:
         """Count the due times after `start` and up to `end`. Return None if there are none."""
@@ -134,7 +148,7 @@ class Timing:
         first = next(times, None)
         if not first or first > end:
             return None
-        if isinstance(self.rule, timedelta):
+        if isinstance(self.rule, timedelta) and not (self.skip or self.also):
             repeats = (end - first) // self.rule
             return DueTimes(repeats + 1, first, first + repeats * self.rule)
         total = 1
@@ -145,10 +159,14 @@ class Timing:
             total += 1
             last = due
             if total == MAX_COUNTED:  # a clock that is years ahead must not hold the service up
-                return DueTimes(total, first, self._last_cron_time(end))
+                return DueTimes(total, first, self._last_time(end, anchor))
         return DueTimes(total, first, last)
 
-    def _last_cron_time(self, end: datetime) -> datetime:
-        just_after = (end + timedelta(seconds=1)).astimezone(self.zone)
-        backwards = (time.astimezone(UTC) for time in CronSim(str(self.rule), just_after, reverse=True))
-        return next(time for time in backwards if time <= end)
+    def _last_time(self, end: datetime, anchor: datetime) -> datetime:
+        """Return the last due time up to `end`, looking ever further back. There must be one."""
+        span = timedelta(minutes=1)
+        while True:
+            times = list(takewhile(lambda due: due <= end, self.after(end - span, anchor)))
+            if times:
+                return times[-1]
+            span *= 2

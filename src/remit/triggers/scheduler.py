@@ -14,10 +14,10 @@ from remit.store.fs.files import describe_error, version
 from remit.store.journal.clock_changes import SLACK
 from remit.store.journal.firings import Firing
 from remit.store.journal.leases import LeaseTakenError
-from remit.triggers import conditions, file_watch, pausing, runner
+from remit.triggers import conditions, file_watch, own_files, pausing, runner
 from remit.triggers.cursors import Cursor, explain_too_late, load_cursor, save_cursor
 from remit.triggers.definitions import Trigger, TriggerCache
-from remit.triggers.host import TriggerHost
+from remit.triggers.host import HasMarks, TriggerHost
 from remit.triggers.schedule import DueTimes
 
 MAX_WAITING = 3  # runs of one timed trigger that wait for the owner
@@ -30,7 +30,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
 
 
-def upcoming_times(host: TriggerHost, trigger: Trigger, now: datetime) -> Iterator[datetime]:
+def upcoming_times(host: HasMarks, trigger: Trigger, now: datetime) -> Iterator[datetime]:
     """Yield a trigger's next times. A one-off time stays among them until it has been dealt with."""
     timing = trigger.timing
     if timing:
@@ -62,10 +62,14 @@ class _TriggerState:
 
 
 class Scheduler:
-    """Queues firings when they are due, and runs them. Only a workspace's one service has a scheduler."""
+    """Queues firings when they are due, and runs them.
 
-    def __init__(self, host: TriggerHost) -> None:
+    A workspace's one service has a scheduler. While there is none, an open chat has one for `only_reminders`.
+    """
+
+    def __init__(self, host: TriggerHost, *, only_reminders: bool = False) -> None:
         self._host = host
+        self._only_reminders = only_reminders
         self.shelf = TriggerCache(host.layout)
         self._states: dict[str, _TriggerState] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -76,6 +80,8 @@ class Scheduler:
     async def tick(self) -> None:
         """Reload the triggers, queue what is due, and start or settle the open firings."""
         triggers = self.shelf.all(self._host.settings())
+        if self._only_reminders:
+            triggers = {name: trigger for name, trigger in triggers.items() if trigger.is_plain_reminder}
         now = self._host.clock()
         if now < self._last_tick - SLACK:  # the clock was set back, so all that was planned by it is void
             self._states = {}
@@ -158,6 +164,8 @@ class Scheduler:
         if waits_for_resume:
             return
         state.next_check = next(timing.after(cursor.upto, cursor.anchor), _NEVER)
+        if state.next_check == _NEVER:
+            self._remove_if_finished(trigger)
         if cursor.set_back:
             state.next_check = min(state.next_check, datetime.fromtimestamp(cursor.set_back.midpoint, UTC))
 
@@ -266,6 +274,8 @@ class Scheduler:
             name = firing.trigger
             if name in triggers:
                 self._advance(triggers[name], firing)
+            elif self._only_reminders:
+                continue
             elif now - self._missing_since[name] >= REMOVAL_GRACE and name not in self._tasks:
                 self._host.firings.update(replace(firing, outcome="stopped", detail="Its file was removed.", given={}))
 
@@ -287,6 +297,7 @@ class Scheduler:
         run = host.find(run_id)
         if run:
             runner.settle(host, trigger, firing, run)
+            self._remove_if_finished(trigger)
 
     def _may_run(self, trigger: Trigger, firing: Firing) -> bool:
         if firing.outcome != "queued":
@@ -312,6 +323,19 @@ class Scheduler:
                     raise
                 if result.outcome in ("running", "queued"):
                     return
+                self._remove_if_finished(trigger)
+
+    def _remove_if_finished(self, trigger: Trigger) -> None:
+        """Tidy away a trigger that has no more times, unless its last firing went wrong."""
+        host = self._host
+        if not trigger.timing or host.firings.open(trigger.name):
+            return
+        if [firing.outcome for firing in host.firings.of(trigger.name, 1)] != ["done"]:
+            return
+        cursor = load_cursor(host, trigger, host.clock())
+        if next(trigger.timing.after(cursor.upto, cursor.anchor), None) is None:
+            with suppress(OSError):  # it then stays, and does no harm
+                own_files.remove_finished(host.layout, host.marks, trigger)
 
 
 def _is_late(due: datetime, now: datetime) -> bool:

@@ -12,10 +12,11 @@ from remit.core.checks import as_list
 from remit.core.contract import ContractSpec
 from remit.store.config.settings import Count, Dollars, validate_zone
 from remit.store.journal.outbox import OWNER
+from remit.triggers.recurrence import parse_rule
 from remit.triggers.schedule import parse_cron, parse_duration, parse_moment
 
 NOWHERE = "none"  # under `deliver`
-WHEN_KEYS = ("schedule", "every", "at", "watch", "webhook", "idle")
+WHEN_KEYS = ("schedule", "every", "at", "rrule", "watch", "webhook", "idle")
 BUILT_IN_GUARDS = ("changed", "non-empty", *registry.trigger_conditions())
 # Matches the name of a guard, written with "-", "_", a space or nothing between its words.
 _GUARD_PATTERNS = {name: name.replace("-", "[-_ ]?") for name in BUILT_IN_GUARDS}
@@ -23,6 +24,8 @@ RoutineName = Literal[
     "morning-brief", "end-of-day", "weekly-review", "inbox-triage", "memory-upkeep", "library-upkeep", "improve"
 ]
 Duration = Annotated[timedelta, BeforeValidator(parse_duration)]
+Moment = Annotated[datetime, BeforeValidator(parse_moment)]
+Moments = Annotated[tuple[Moment, ...], BeforeValidator(as_list)]
 Texts = Annotated[tuple[Annotated[str, Field(min_length=1)], ...], BeforeValidator(as_list)]
 
 
@@ -77,7 +80,11 @@ class TriggerFrontMatter(ContractSpec):
     description: str = ""
     schedule: Annotated[str, BeforeValidator(parse_cron)] | None = None
     every: Duration | None = None
-    at: Annotated[datetime, BeforeValidator(parse_moment)] | None = None
+    at: Moment | None = None
+    rrule: Annotated[str, BeforeValidator(parse_rule)] | None = None
+    start: Moment | None = None  # from which `rrule` counts
+    skip: Moments = ()  # single times of a series that are left out
+    also: Moments = ()  # and that are added
     watch: Texts = ()
     webhook: bool = False
     idle: Duration | None = None
@@ -86,6 +93,7 @@ class TriggerFrontMatter(ContractSpec):
     settle: Duration = timedelta(seconds=2)
     secret: str | None = None  # a reference to the webhook's secret, if the sender chooses the secret
     paused: bool = False
+    switched: Moment | None = None  # when the owner last asked for it to be paused or resumed
     guard: GuardSpec | None = None
     agent: str | None = None
     script: Command | None = None

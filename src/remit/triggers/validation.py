@@ -22,6 +22,7 @@ from remit.store.formats import forms
 from remit.store.fs.files import expand_home
 from remit.store.fs.layout import Layout
 from remit.store.journal.outbox import OWNER, TERMINAL
+from remit.triggers.recurrence import Recurrence
 from remit.triggers.schema import BUILT_IN_GUARDS, NOWHERE, WHEN_KEYS, TriggerFrontMatter, is_file_destination
 
 _SHELL_BUILTINS = frozenset("[ [[ test exit true false cd echo printf read export set exec source . : command".split())  # noqa: SIM905
@@ -59,6 +60,18 @@ class TriggerValidator:
         keys = [key for key in WHEN_KEYS if getattr(self.spec, key)]
         if len(keys) != 1:
             self._refuse(keys[1] if keys else "", f"a trigger has exactly one of {', '.join(WHEN_KEYS)}.")
+        spec = self.spec
+        if bool(spec.rrule) != bool(spec.start):
+            self._refuse(
+                "rrule" if spec.rrule else "start", "`rrule` and `start`, its first day and time, need each other."
+            )
+        if spec.rrule and spec.start:
+            try:
+                Recurrence(spec.rrule, spec.start.replace(tzinfo=None)).check()
+            except ValueError as error:
+                self._refuse("rrule", f"{error}.")
+        if (spec.skip or spec.also) and not (spec.schedule or spec.every or spec.rrule):
+            self._refuse("skip" if spec.skip else "also", "it needs schedule, every or rrule.")
 
     def _check_folder(self) -> None:
         if not self.folder.is_dir() or self.layout.zone(self.folder, self.layout.root) is Zone.PRIVATE:

@@ -99,8 +99,8 @@ async def test_an_edited_action_is_listed_as_it_ran(root, scripted, browse):
     assert "old.md" not in action.title and action.call.arguments["path"] == "new.md"
 
 
-async def test_an_edited_reminder_is_shown_with_its_new_time(root, scripted, browse):
-    workspace = at(scripted(use("remind", text="Call Bo", when="tomorrow at 16:00"), "Proposed."), "2027-03-04")
+async def test_an_edited_task_is_shown_with_its_new_time(root, scripted, browse):
+    workspace = at(scripted(use("schedule", task="Call Bo", when="tomorrow at 16:00"), "Proposed."), "2027-03-04")
     run = await workspace.run("Remind me")
     tab = await browse(workspace, f"/patches/{run.patches[0]}")
     await tab.press("Edit")

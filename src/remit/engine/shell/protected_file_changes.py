@@ -16,7 +16,7 @@ from remit.engine.shell.change_authors import Period
 from remit.engine.shell.snapshot_entries import mode_of, version_of
 from remit.guard.sandbox import git_files, git_settings
 from remit.guard.sandbox.git_history import OwnersHistory
-from remit.store.fs import safe_open
+from remit.store.fs import own_writes, safe_open
 from remit.store.fs.files import display_path, stamp, write_atomically
 from remit.store.fs.layout import CONTROL, STEERING, Layout
 from remit.store.fs.project import Project, record_of
@@ -80,6 +80,8 @@ class GuardedChanges:
         before = self._read(version_of(was)) if was else None
         after = self._read(version_of(now)) if now else None
         if now and self._stores.patches.accepted_since(self._since / 1e9, path, version_of(now)):
+            return ChangeVerdict.IGNORE
+        if not now and own_writes.was_removed_since(self._stores.layout, path, self._since / 1e9):
             return ChangeVerdict.IGNORE
         if not now and any(map(path.is_relative_to, made_by_commands(self._stores.layout, self._project))):
             return ChangeVerdict.RECORD

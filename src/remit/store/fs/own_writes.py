@@ -8,6 +8,7 @@ from remit.core.base import digest
 from remit.store.fs.layout import Layout
 from remit.store.undo import watch_markers
 
+REMOVED = "removed"  # in place of a version
 KEPT_SECONDS = 86_400  # longer than any command runs
 
 
@@ -32,3 +33,9 @@ def _remove_old_receipts(folder: Path) -> None:
 def has_receipt(layout: Layout, path: Path, version: str) -> bool:
     """Whether the runtime itself wrote this version of the file."""
     return (layout.state / "receipts" / digest(f"{path} {version}")).exists()
+
+
+def was_removed_since(layout: Layout, path: Path, since: float) -> bool:
+    """Whether the runtime itself has removed the file since that time."""
+    receipt = layout.state / "receipts" / digest(f"{path} {REMOVED}")
+    return receipt.exists() and receipt.stat().st_mtime >= since
