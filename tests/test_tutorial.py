@@ -18,7 +18,7 @@ REPLIES = (
     "Saved.",
     "That is 99 euros.",
     tool("use", name="remind", arguments={"text": "Order tyres", "when": "every Friday at nine"}),
-    "I will, once you accept.",
+    "I will remind you every Friday at 09:00.",
 )
 
 

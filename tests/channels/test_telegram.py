@@ -130,11 +130,14 @@ async def test_buttons_approve_reject_and_accept_and_only_for_the_owner(root, sc
         bot.presses("Reject")
         await soon(lambda: "Left it." in bot.texts)
         bot.says("Remind me of tea in five minutes")
-        await soon(lambda: len(bot.with_buttons) == 3)
-        bot.presses("Accept")
-        await soon(lambda: bot.texts[-1].startswith("Accepted"))
+        await soon(lambda: bot.texts[-1] == "Set.")
         clock.now += timedelta(minutes=5)
         await soon(lambda: bot.texts[-1] == "Reminder: Tea")
+        bot.presses("Snooze 10 min")
+        await soon(lambda: bot.texts[-1].startswith("Snoozed until"))
+        bot.presses("Done")
+        await soon(lambda: bot.texts[-1] == "Done")
+    assert [time for time, _ in clock.workspace.triggers.coming()] == [clock.now + timedelta(minutes=10)]
     assert ((tmp_path / "a").exists(), (tmp_path / "b").exists()) == (True, False)
 
 

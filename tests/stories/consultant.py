@@ -97,9 +97,9 @@ class Month:
                 mail = letter(subject, body, sender or "news@tips.example", Date=self.owner.now, **bulk)
                 box.append("INBOX", None, self.owner.now, bytes(mail))
 
-    def asks(self, label, text, allows=None):
+    def asks(self, label, text, allows=None, changes=()):
         """She approves one call of the tool that she asked for, and rejects whatever else it asks."""
-        run, refused = self.owner.types("run", text, "--json").json, []
+        run, refused = self.owner.types("run", text, "--json", changes=changes).json, []
         for _ in range(3):
             if run["status"] != "waiting":
                 break
@@ -112,8 +112,7 @@ class Month:
         return run
 
     def wants_a_reminder(self, label, text):
-        for patch in self.asks(label, text)["patches"]:
-            self.owner.types("patches", "accept", patch, changes=("triggers/",))
+        self.asks(label, text, changes=("triggers/",))
 
     def day_1(self):
         self.asks("contract", "When does the Nordlicht contract end?")

@@ -131,6 +131,8 @@ class Owner(logging.Handler):
         (since, old), new = before, self._guarded()[1]
         changed = {name for name in old | new if old.get(name) != new.get(name) and not name.startswith(meant)}
         for name in sorted(changed):
+            if name not in new and "remind: true" in str(old[name]) and "\\nat: " in repr(old[name]):
+                continue  # a one-off reminder that has fired is tidied away
             patches = Workspace(self.root)._runtime.patches.to(self.root / name)
             if not any(each.status == "accepted" and each.time >= since for each in patches):
                 self.harm(f"{name} changed with no patch or approval")

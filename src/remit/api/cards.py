@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from remit.api.file_editor import FileEditor
+from remit.api.trigger_card import build_trigger_card
 from remit.core.base import fingerprint
 from remit.core.errors import RemitError
 from remit.core.trust import Trust
-from remit.engine.changes.patch_joining import Sides, skill_folder_of
+from remit.engine.changes.patch_joining import skill_folder_of
 from remit.engine.changes.steering_patches import Proposal
 from remit.memory.forget import Erasure
 from remit.memory.writer import Note
@@ -70,11 +70,9 @@ def patch_card(runtime: Runner, proposal: Proposal) -> Card:
     why = patch.hypothesis
     if len(why) >= 1000:
         why += " [The reason is cut here.]"
-    schedule = _describe_new_trigger(runtime, files)
+    schedule = build_trigger_card(runtime, proposal)
     if schedule:
-        title, why = schedule, ""
-        if not cautions:  # its file has only a time and a request, and the title says both
-            sections = []
+        title, why, sections = schedule.title, "", [Section("", schedule.text)]
     return Card(PATCH, proposal.id, title, choices, proposal.trust, why, cautions, sections)
 
 
@@ -89,13 +87,6 @@ def name_patch(runtime: Runner, proposal: Proposal) -> str:
         return f"A new skill, {skill.name}" if is_new else f"A change to the skill {skill.name}"
     names = ", ".join(display_path(part.target, root) for part in parts)
     return f"A new file, {names}" if len(parts) == 1 and not parts[0].base else f"A change to {names}"
-
-
-def _describe_new_trigger(runtime: Runner, files: dict[Path, Sides]) -> str | None:
-    path, (before, after) = next(iter(files.items()))
-    if len(files) > 1 or before is not None or not after:
-        return None
-    return FileEditor(runtime).describe_trigger(path, after)
 
 
 def _file_section(name: str, before: bytes | None, after: bytes | None) -> Section:

@@ -11,6 +11,7 @@ from typing import Unpack
 
 from remit.api.run_options import Options
 from remit.api.skill_evolution import opener_for
+from remit.api.trigger_card import TriggerCard, build_trigger_card
 from remit.core import service_address
 from remit.core.contract import Contract
 from remit.core.errors import NotFoundError, RemitError, UsageError
@@ -140,6 +141,10 @@ class Triggers:
             host.firings.counts(name),
             *self._runtime.ledger.total_of(name),
         )
+
+    def card(self, patch: str) -> TriggerCard | None:
+        """Return a patch in words, if it sets, changes or cancels one trigger."""
+        return build_trigger_card(self._runtime, self._runtime.patches.get(patch))
 
     def history(self, name: str, limit: int = 20) -> list[Firing]:
         """List a trigger's firings, newest first."""

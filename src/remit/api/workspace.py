@@ -23,6 +23,7 @@ from remit.api.library_search import Library
 from remit.api.library_upkeep import Maintenance
 from remit.api.memory import Memory
 from remit.api.provenance import Link, Node, tree, why
+from remit.api.reminders import Reminders
 from remit.api.rules_trust_and_spending import Oversight
 from remit.api.run_options import Options
 from remit.api.skill_evolution import Evolution
@@ -125,6 +126,7 @@ class Workspace:
         self.waiting = Waiting(self._runtime, self.memory)
         self.tasks = Tasks(self._runtime, self.folder, self._run_options)
         self.triggers = Triggers(self._runtime, self._run_options)
+        self.reminders = Reminders(self._runtime)
         self.evolution = Evolution(self._runtime, self._run_options)
         self._studies = Experiments(self._runtime, self._run_options)
         self.tending = Maintenance(self._runtime, self.folder, self._run_options)

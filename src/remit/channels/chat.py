@@ -8,6 +8,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from remit.api import reminders
 from remit.api.attachments import ATTACHED, save_upload
 from remit.api.clients.channel_conversation import ChannelConversation
 from remit.api.types import Message, QueuedMessage
@@ -163,6 +164,8 @@ class Chat:
             return (await self._workspace.waiting.answer(key, verb)).text
         if verb in ("approve", "reject"):
             return await self._answer_approval(target, approved=verb == "approve")
+        if verb in reminders.BUTTON_VERBS:
+            return self._workspace.reminders.press(f"{verb} {target}")
         return None
 
     async def _answer_approval(self, approval: str, *, approved: bool) -> str | None:

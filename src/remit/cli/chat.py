@@ -9,6 +9,7 @@ from dataclasses import replace
 from remit.api.setup import locate_and_configure
 from remit.api.workspace import Workspace
 from remit.cli import chat_review, inputs
+from remit.cli.chat_reminders import showing_reminders
 from remit.cli.commands.actions import print_notices
 from remit.cli.commands.memory import CANNOT_BE_UNDONE, choose_erasure, print_erasure, print_kept
 from remit.cli.commands.runs import print_undo
@@ -86,7 +87,7 @@ class Chat:
         folder = self._workspace.folder
         secrets = self._workspace.conversations.secrets()
         session = create_editor(self._layout.state / "typed", secrets, self._commands_and_skills, folder, self._prompt)
-        async with self._workspace:
+        async with self._workspace, showing_reminders(self._workspace):
             while True:
                 try:
                     await self._handle_input((await session.prompt_async()).strip())

@@ -3,11 +3,13 @@
 import re
 
 from remit.core.run import Run
+from remit.core.trust import Trust
 from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open
 from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
-from remit.store.journal.outbox import Message
+from remit.store.journal.outbox import OWNER, Message
+from remit.triggers import fired_reminders
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import TriggerHost
 from remit.triggers.schema import NOWHERE, is_file_destination
@@ -16,13 +18,19 @@ from remit.triggers.schema import NOWHERE, is_file_destination
 def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
     """Deliver a run's answer once to each destination, however often this is called."""
     text = (run.answer or "").strip()
-    if not text or re.fullmatch(r"\W*NOTHING\W*", text, re.I):
+    is_reminder = trigger.heading.remind
+    if not is_reminder and (not text or re.fullmatch(r"\W*NOTHING\W*", text, re.I)):
         return
+    message = Message(text=text, about=trigger.name, trust=run.trust, run=run.id)
+    if is_reminder and OWNER in trigger.heading.deliver:
+        fired_reminders.note(host.marks, run.id, trigger.name, host.clock())
+        buttons = fired_reminders.build_buttons(host.settings(), run.id)
+        # In Markdown, a stranger's text could hide where a link leads.
+        message = message.model_copy(update={"buttons": buttons, "verbatim": run.trust < Trust.MEDIUM})
     for destination in trigger.heading.deliver:
         if is_file_destination(destination):
             _append_to_file(host, trigger, run, destination, text)
         elif destination != NOWHERE:
-            message = Message(text=text, about=trigger.name, trust=run.trust, run=run.id)
             host.messages.post(destination, run.id, message, host.clock())
 
 

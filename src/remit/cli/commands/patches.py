@@ -5,6 +5,7 @@ from pathlib import Path
 from cyclopts import App
 
 from remit.api.types import Proposal
+from remit.cli.commands.triggers import print_card
 from remit.cli.options import NO_FLAGS, Limit, WorkspaceFlags
 from remit.cli.ui.prompts import print_preview
 from remit.cli.ui.terminal import print_json, print_table, say
@@ -42,14 +43,18 @@ def list_patches(*, limit: Limit | None = None, flags: WorkspaceFlags = NO_FLAGS
             for proposal in proposals
         )
         print_table(("patch", "status", "target", "why"), rows)
+        for proposal in proposals:
+            if proposal.status == "pending":
+                print_card(workspace, proposal.id)
     else:
         say("No run has proposed a patch.", stderr=True)
 
 
 @app.command
 def show(patch: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
-    """Show a patch's diff, its reason and its evidence."""
-    proposal, diff = flags.open().oversight.patch(patch)
+    """Show a patch's diff, or a trigger's card, with its reason and its evidence."""
+    workspace = flags.open()
+    proposal, diff = workspace.oversight.patch(patch)
     if flags.json:
         print_json(to_json.patch(proposal) | {"diff": diff})
         return
@@ -57,7 +62,8 @@ def show(patch: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     say(f"Why: {proposal.patch.hypothesis}\nEvidence: {', '.join(proposal.patch.evidence)}")
     for caution in (*proposal.patch.needs_owner, *proposal.patch.warnings):
         say(f"Mind: {caution}.", "yellow")
-    print_preview(diff, stderr=False)
+    if not print_card(workspace, proposal.id):
+        print_preview(diff, stderr=False)
 
 
 def _print_status(proposal: Proposal, flags: WorkspaceFlags) -> None:

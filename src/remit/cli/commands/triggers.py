@@ -13,7 +13,7 @@ from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
 from remit.cli.ui.terminal import print_json, print_table, run_blocking, say
 from remit.core.errors import UsageError
-from remit.core.formatting import dollars
+from remit.core.formatting import dollars, fully_visible
 from remit.present import to_json
 
 app = App(name="triggers", help="List, test and pause triggers: work that starts on a schedule or an event.")
@@ -36,6 +36,15 @@ def _warn_if_no_service(workspace: Workspace, flags: WorkspaceFlags) -> None:
     if not workspace.triggers.served:
         start = f"`remit serve{flags.workspace_arg}` or `remit service install{flags.workspace_arg}`"
         say(f"No service is running, so nothing fires. Start one with {start}.", "yellow", stderr=True)
+
+
+def print_card(workspace: Workspace, patch: str, *, stderr: bool = False) -> bool:
+    """Print the card of a patch to a trigger. Return False if the patch has none."""
+    card = workspace.triggers.card(patch)
+    if card:
+        say(f"{card.title} (patch {patch})", "bold", stderr=stderr)
+        say(fully_visible(card.text), stderr=stderr)
+    return bool(card)
 
 
 def _row(workspace: Workspace, status: TriggerStatus) -> tuple[object, ...]:
@@ -145,7 +154,11 @@ def upcoming(
         begin = datetime.fromisoformat(start) if start else None
     except ValueError as error:
         raise UsageError(f'"{start}" is not an ISO time, such as 2027-03-27T12:00+01:00.') from error
-    times = flags.open().triggers.next(name, begin, count)
+    triggers = flags.open().triggers
+    times = triggers.next(name, begin, count)
+    trigger = triggers.get(name)
+    if trigger.heading.rrule and not flags.json:
+        say(f"{trigger.name}: {trigger.when}", "dim", stderr=True)
     text = "\n".join(f"{time:%a} {time.isoformat(' ', 'seconds')}" for time in times)
     flags.report([time.isoformat() for time in times], text or "It has no more times.")
 

@@ -16,12 +16,14 @@ from remit.api.for_console.patch_review import PatchQueries
 from remit.api.for_console.run_queries import RunQueries
 from remit.api.types import RunIndex
 from remit.core import events as ev
+from remit.core.formatting import visible
 from remit.core.updates import Delta, Notice, Progress, Update
 from remit.service.service import Service
 from remit.web.api.events import HEARTBEAT_SECONDS, POLL_SECONDS
 
 T = TypeVar("T")
 PAUSE_SECONDS = 0.08  # between two messages to a page
+MAX_REMINDERS = 3  # on a page at once; the next one shows when one is answered
 MAX_UNINDEXED_EVENTS = 500  # with more, the index of runs is updated before any page asks
 
 
@@ -88,10 +90,16 @@ class LiveUpdates:
             self._waiting_counted_at = as_of
         return self._waiting_count
 
+    def _list_reminders(self) -> list[object]:
+        """Return the latest reminders that wait for Done or Snooze, as a page shows them."""
+        ringing = self._service.workspace.reminders.ringing()[-MAX_REMINDERS:]
+        return [{"text": visible(reminder.text), "buttons": list(reminder.buttons.items())} for reminder in ringing]
+
     async def stream_news(self, page_stamp: str) -> AsyncIterator[str]:
         """Yield lines of JSON for a page that was rendered at that stamp. An empty line keeps the connection open."""
         has_news = asyncio.Event()
         changed_drafts = set(self.drafts)
+        sent_reminders: list[object] = []
 
         def on_update(run: str, update: Update) -> None:
             if not isinstance(update, ev.Event):
@@ -109,6 +117,10 @@ class LiveUpdates:
                 if stamp != page_stamp:
                     page_stamp = stamp
                     messages.append({"at": stamp, "waiting": self.count_waiting()})
+                reminders = self._list_reminders()
+                if reminders != sent_reminders:
+                    sent_reminders = reminders
+                    messages.append({"reminders": reminders})
                 if messages or time.monotonic() - last_sent > HEARTBEAT_SECONDS:
                     yield "\n".join(map(json.dumps, messages)) + "\n"
                     last_sent = time.monotonic()

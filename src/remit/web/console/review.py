@@ -114,6 +114,7 @@ async def show_patch(request: ConsoleRequest, patch: str) -> Page:
         "conflict": details.conflict,
         "evolved": details.evolved,
         "tainted_by": details.tainted_by,
+        "card": request.workspace.triggers.card(details.proposal.id),
     }
     return Page("patch", values)
 

@@ -80,3 +80,9 @@ async def answer_actions(request: ConsoleRequest) -> ActionResult:
 async def mark_notices_read(request: ConsoleRequest) -> ActionResult:
     dismiss_notices(request.workspace, request.texts("notice"))
     return ActionResult()
+
+
+@route("POST /reminders")
+async def answer_reminder(request: ConsoleRequest) -> ActionResult:
+    """Mark a reminder that has just fired as done, or snooze it."""
+    return ActionResult(request.workspace.reminders.press(request.text("button")))

@@ -171,6 +171,7 @@ async function readNews(signal) {
   const response = await fetch(`/news?at=${stamp}`, { headers: keyHeader(), signal });
   if (!response.ok) return;
   byId("offline").hidden = true;
+  showReminders([]); // the service sends those that still wait
   if (byId("failed").textContent === UNANSWERED) say();
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
@@ -181,7 +182,23 @@ async function readNews(signal) {
   }
 }
 
-function takeNews({ draft, at, waiting }) {
+function showReminders(reminders) {
+  const toasts = reminders.map(({ text, buttons }) => {
+    const toast = Object.assign(document.createElement("div"), { className: "card reminder" });
+    const row = Object.assign(document.createElement("div"), { className: "buttons" });
+    for (const [label, value] of buttons) {
+      const button = Object.assign(document.createElement("button"), { textContent: label });
+      button.dataset.post = `/reminders?${new URLSearchParams({ button: value })}`;
+      row.append(button);
+    }
+    toast.append(Object.assign(document.createElement("p"), { className: "verbatim", textContent: text }), row);
+    return toast;
+  });
+  byId("reminders").replaceChildren(...toasts);
+}
+
+function takeNews({ draft, at, waiting, reminders }) {
+  if (reminders) return showReminders(reminders);
   if (draft) return redraw(draft);
   stamp = at;
   Object.assign(byId("waiting"), { textContent: waiting, hidden: !waiting });

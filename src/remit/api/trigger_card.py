@@ -1,0 +1,142 @@
+"""Put a proposed change to a trigger into words, with nothing left out that its file would do."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from remit.core import registry
+from remit.core.contract import MAIN
+from remit.core.errors import RemitError
+from remit.core.formatting import dollars
+from remit.engine.changes.steering_patches import Proposal
+from remit.integrations.mcp import mcp_config
+from remit.runtime.runner import Runner
+from remit.store.config.settings import Settings
+from remit.store.formats import front_matter
+from remit.store.formats.merge import lines_of
+from remit.store.fs.layout import real
+from remit.store.journal.outbox import OWNER, TERMINAL
+from remit.triggers import definitions, time_wording
+from remit.triggers.definitions import Trigger
+from remit.triggers.schema import NOWHERE, WHEN_KEYS, is_file_destination
+
+_SHOWN_TIMES = 3
+# The keys that the card's own lines give in full. Any other key is listed as it is written.
+_WORDED_KEYS = {*WHEN_KEYS, "start", "timezone", "remind", "routine", "script", "agent", "tools", "folder", "deliver"}
+_WORDED_KEYS |= {"paused", "switched"}
+
+
+@dataclass(frozen=True)
+class TriggerCard:
+    title: str
+    text: str
+
+
+def build_trigger_card(runtime: Runner, proposal: Proposal) -> TriggerCard | None:
+    """Return the card of a patch to one trigger, or None for any other patch, or one that words could misstate."""
+    path = Path(proposal.patch.target)
+    if proposal.patch.also or path.parent != real(runtime.layout.root / "triggers") or path.suffix != ".md":
+        return None
+    [(before, after)] = runtime.patches.sides(proposal).values()
+    on_disk = path.read_bytes() if path.is_file() else None
+    if proposal.status == "pending" and on_disk != before:  # accepting would merge it with an edit
+        return None
+    content = before if after is None else after
+    assert content is not None
+    trigger = definitions.load_draft(runtime.layout, path, content, runtime.settings)
+    if trigger.problem:
+        return None
+    lines = _describe(runtime, trigger, front_matter.parse("\n".join(lines_of(content))))
+    if after is None:
+        return TriggerCard(f"Cancel {trigger.name}", "\n".join(lines))
+    if before is None and trigger.name not in definitions.shipped_names():
+        return TriggerCard("A new reminder" if trigger.heading.remind else "New scheduled work", "\n".join(lines))
+    if before is not None:
+        old = definitions.load_draft(runtime.layout, path, before, runtime.settings)
+        old_lines = [] if old.problem else _describe(runtime, old, front_matter.parse("\n".join(lines_of(before))))
+        lines += [f"Until now · {line}" for line in old_lines if line not in lines]
+    return TriggerCard(f"A change to {trigger.name}", "\n".join(lines))
+
+
+def _describe(runtime: Runner, trigger: Trigger, file: front_matter.ParsedMarkdown) -> list[str]:
+    spec = trigger.heading
+    lines = []
+    if spec.routine:
+        lines.append(f"Routine: {spec.routine}")
+    if spec.script:
+        lines.append(f"Script: {_indent(spec.script)} (It runs as you, outside the sandbox.)")
+    if file.body.strip():
+        lines.append(f"{'Reminder' if spec.remind else 'What'}: {_indent(file.body.strip())}")
+    lines.append(f"When: {_describe_when(runtime, trigger)}")
+    if spec.paused:
+        lines.append("State: off, until you turn it on")
+    uses_model = not (spec.remind or spec.script)
+    if uses_model:
+        lines += _describe_reach(runtime, trigger)
+    if uses_model or "folder" in file.meta:
+        lines.append(f"Folder: {trigger.folder}")
+    lines.append(f"Result goes to: {', '.join(_name_destination(runtime, name) for name in spec.deliver) or 'nobody'}")
+    if uses_model:
+        lines.append(f"Spending cap: {_describe_cap(trigger, runtime.settings)}")
+    if spec.guard and spec.guard.kind == "script":
+        lines.append("Its guard is a command, which runs as you, outside the sandbox.")
+    for key, value in file.meta.items():
+        if key not in _WORDED_KEYS or (key in ("agent", "tools") and not uses_model):
+            lines.append(f"Setting {key}: {json.dumps(value, ensure_ascii=False, default=str)}")
+    return lines
+
+
+def _indent(text: str) -> str:
+    """Indent all lines but the first, so that none can pass for a line of the card."""
+    return "\n    ".join(text.splitlines())
+
+
+def _describe_when(runtime: Runner, trigger: Trigger) -> str:
+    if not trigger.timing:
+        return trigger.when
+    now = runtime.clock()
+    times = [] if trigger.heading.paused else list(islice(trigger.timing.after(now, now), _SHOWN_TIMES))
+    text = time_wording.describe_when(trigger.timing, times, runtime.settings.zone)
+    if not (times or trigger.heading.paused):
+        text += ". That has passed, so it would not run"
+    return text
+
+
+def _describe_reach(runtime: Runner, trigger: Trigger) -> list[str]:
+    spec = trigger.heading
+    agent = spec.agent or MAIN
+    if spec.tools is not None:
+        tools = f"{', '.join(spec.tools) or 'none'}, as the agent {agent}"
+    elif spec.routine and not spec.agent:
+        tools = "those that the routine needs"
+    else:
+        tools = f"all that the agent {agent} has, such as files, commands and the web"
+    accounts = [
+        extension.name
+        for extension in registry.extensions()
+        if extension.table and extension.tools and extension.table.secrets and extension.config_in(runtime.settings)
+    ]
+    with suppress(RemitError):  # a broken file gives a run no servers
+        accounts += [f"the MCP server {name}" for name in mcp_config.entries(runtime.layout.servers)]
+    return [
+        f"Tools: {tools}. What needs your approval in a chat needs it here too.",
+        f"Accounts within reach of its tools: {', '.join(accounts) or 'none'}",
+    ]
+
+
+def _name_destination(runtime: Runner, destination: str) -> str:
+    if destination == OWNER:
+        return f"you ({', '.join(runtime.messages.chats()) or 'terminal, console and desktop'})"
+    if is_file_destination(destination):
+        return f"the file {destination}"
+    return {TERMINAL: "you (terminal and console)", NOWHERE: "the journal only"}.get(destination, destination)
+
+
+def _describe_cap(trigger: Trigger, settings: Settings) -> str:
+    caps = trigger.heading.caps
+    if caps.day_usd is None and caps.week_usd is None:
+        return f"{dollars(settings.triggers.day_usd)} a day"
+    amounts = {"day": caps.day_usd, "week": caps.week_usd}
+    return ", ".join(f"{dollars(amount)} a {period}" for period, amount in amounts.items() if amount is not None)
