@@ -1,7 +1,7 @@
 import json
 
 from servers import letter
-from support import Clockwork, put, trigger
+from support import Clockwork, cast, put, seen, trigger, views_of
 
 VERDICT = json.dumps({"summary": "It informs.", "needs": "read", "reply": ""})
 BAD = [
@@ -34,3 +34,14 @@ async def test_under_a_tight_budget_each_mail_is_still_sorted_once(root, scripte
         told = "".join(clock.told())
     assert [told.count(f"Number {number}") for number in range(8)] == [1] * 8
     assert (len(workspace.model.views), clock.outcomes("triage").count("done") > 1) == (8, True)
+
+
+async def test_the_report_is_in_the_owners_language(scripted, post):
+    post.arrives(letter("The good one?"))
+    script = cast(linguist={"HEADING_MAIL_TO_READ": "Zum Lesen"}, triager=VERDICT)
+    workspace = scripted(script, settings=f'language = "de"\n{post.settings}')
+    async with Clockwork(workspace, "2020-01-01T00:00Z") as clock:
+        await workspace.triggers.run("inbox-triage")
+        assert clock.told()[0].startswith("**Zum Lesen**\n- Anna Berg (anna@client.example): The good one?")
+    assert "summary in German" in views_of(workspace, "triager")[0].system
+    assert "good one" not in seen(views_of(workspace, "linguist")[0])

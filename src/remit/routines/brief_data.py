@@ -1,24 +1,28 @@
 """Gather the facts for a brief. Code words them, so they are correct whichever model is in use."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from remit.core.errors import ToolError
-from remit.core.formatting import counted, dollars
+from remit.core.formatting import dollars
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.engine.calls.approvals import list_all_pending
 from remit.engine.run_context import RunContext
-from remit.evolve.candidates import Experience
+from remit.evolve.candidates import Experience, Regression
 from remit.guard.budget import BudgetLevel
 from remit.integrations.calendar import calendars_in
 from remit.integrations.mail import mail_account
 from remit.memory.cleanup import PLANS
 from remit.routines import todos
+from remit.routines.due_dates import DueDates
+from remit.routines.phrases import Phrase
+from remit.routines.wording import Wording
 from remit.store.formats.managed_sections import inline
 from remit.store.fs.files import display_path
 from remit.store.fs.layout import SHEET
@@ -33,6 +37,8 @@ if TYPE_CHECKING:
     from remit.integrations.calendar.events import Event
 
 MAX_LIST_ITEMS = 12
+REVIEW_IN_CHAT = "/waiting"
+_SENTENCE_WITH_COMMAND = re.compile(r"[^.]*`remit [^`]*`[^.]*\.?")
 
 
 @dataclass(frozen=True)
@@ -41,24 +47,33 @@ class BriefLine:
 
     text: str
     trust: Trust = Trust.MEDIUM
+    on_phone: str | None = None  # takes the place of a text that names a terminal command
 
 
-def titled_list(title: str, items: Sequence[BriefLine]) -> list[BriefLine]:
+def titled_list(wording: Wording, title: Phrase, items: Sequence[BriefLine]) -> list[BriefLine]:
     """Return a Markdown list under a bold title, or nothing if there are no items."""
     if not items:
         return []
-    lines = [BriefLine(""), BriefLine(f"**{title}**")]
-    lines += [BriefLine(f"- {item.text}", item.trust) for item in items[:MAX_LIST_ITEMS]]
+    lines = [BriefLine(""), BriefLine(f"**{wording.say(title)}**")]
+    for item in items[:MAX_LIST_ITEMS]:
+        lines.append(replace(item, text=f"- {item.text}", on_phone=item.on_phone and f"- {item.on_phone}"))
     if len(items) > MAX_LIST_ITEMS:
-        lines.append(BriefLine(f"- and {len(items) - MAX_LIST_ITEMS} more"))
+        lines.append(BriefLine(f"- {wording.say(Phrase.END_OF_LONG_LIST, count=len(items) - MAX_LIST_ITEMS)}"))
     return lines
+
+
+def _describe_problem(message: str) -> BriefLine:
+    without_commands = _SENTENCE_WITH_COMMAND.sub("", message).strip() or message.partition("`")[0]
+    return BriefLine(inline(message, 300), on_phone=inline(without_commands, 300))
 
 
 class BriefFacts:
     """The facts for one brief, as lines of text. Call `load_todos` before `due_by` or `plans`."""
 
-    def __init__(self, host: TriggerHost, context: RunContext) -> None:
+    def __init__(self, host: TriggerHost, context: RunContext, wording: Wording) -> None:
         self._host = host
+        self.wording = wording
+        self._say = wording.say
         self._context = context
         self.now = context.now
         self.today = context.today
@@ -66,6 +81,9 @@ class BriefFacts:
         self._life = Experience.of(context)
         self._todos: list[todos.Todo] = []
         self._triggers = TriggerCache(host.layout).all(context.settings).values()
+
+    def section(self, title: Phrase, items: Sequence[BriefLine]) -> list[BriefLine]:
+        return titled_list(self.wording, title, items)
 
     def midnight(self, days: int = 0) -> datetime:
         """Return the start of the day that is `days` after today."""
@@ -83,7 +101,7 @@ class BriefFacts:
         end = self.midnight(first_day + days)
         events, problems = await in_thread(lambda: read_agenda(calendars, root, start, end))
         for problem in problems:
-            line = BriefLine(inline(problem, 300))
+            line = _describe_problem(problem)
             if line not in self._problems:
                 self._problems.append(line)
 
@@ -94,11 +112,11 @@ class BriefFacts:
         }
         lines = []
         for event in events:
-            text = _describe_event(event, events, start, owner, with_date=days > 1)
+            text = _describe_event(self.wording, event, events, start, owner, with_date=days > 1)
             lines.append(BriefLine(text, min(event.trust, file_trust.get(event.calendar, Trust.MEDIUM))))
         if problems and not events:
-            lines.append(BriefLine("It could not be read: see below."))
-        return [*lines, *also] or [BriefLine("No events.")]
+            lines.append(BriefLine(self._say(Phrase.CALENDAR_UNREADABLE)))
+        return [*lines, *also] or [BriefLine(self._say(Phrase.CALENDAR_EMPTY))]
 
     async def load_todos(self) -> None:
         """Read the owner's to-dos, except those that a less trusted run wrote or that rules keep from runs."""
@@ -110,7 +128,9 @@ class BriefFacts:
             done_task_files.update(card.task.path for card in board.cards(pool) if card.state == "done")
         outdated = context.services.copies.outdated
         stand_ins = {source for copy, source in outdated.items() if context.may_use_source_of(copy)}
-        all_todos = await in_thread(lambda: todos.gather(host.layout, done_task_files, outdated))
+        all_todos = await in_thread(
+            lambda: todos.gather(host.layout, done_task_files, outdated, DueDates(self.wording))
+        )
         self._todos = [
             todo
             for todo in all_todos
@@ -141,8 +161,10 @@ class BriefFacts:
     def _describe_due_date(self, day: date) -> str:
         days_ahead = (day - self.today).days
         if days_ahead < 0:
-            return f"Overdue since {day:%a %d %b}"
-        return {0: "Today", 1: "Tomorrow"}.get(days_ahead, f"{day:%a %d %b}")
+            return self._say(Phrase.OVERDUE, day=self.wording.day(day))
+        if days_ahead > 1:
+            return self.wording.day(day)
+        return self._say(Phrase.TOMORROW if days_ahead else Phrase.TODAY)
 
     def plans(self, *, done: bool) -> list[BriefLine]:
         """List the ticked or the open items of today.md. Open items with a date are left to `due_by`."""
@@ -163,7 +185,7 @@ class BriefFacts:
                 reminders.append((due.astimezone(self.now.tzinfo), inline(trigger.body)))
         lines = []
         for due, text in sorted(reminders):
-            when = f"{due:%H:%M}" if due.date() == self.today else f"{due:%a %H:%M}"
+            when = f"{due:%H:%M}" if due.date() == self.today else f"{self.wording.day(due, 'weekday')} {due:%H:%M}"
             lines.append(BriefLine(f"{when} {text}"))
         return lines
 
@@ -176,17 +198,23 @@ class BriefFacts:
         for approval in list_all_pending(self._host.journal):
             if approval.expires <= self.now:
                 continue
-            soon = ", expires within a day" if approval.expires - self.now < timedelta(1) else ""
+            soon = f", {self._say(Phrase.APPROVAL_EXPIRES)}" if approval.expires - self.now < timedelta(1) else ""
             if approval.title:
-                text = f"{inline(approval.title)} (tick it in {SHEET}{soon})"
-                lines.append(BriefLine(text, min(approval.trust, Trust.MEDIUM)))
+                text = inline(approval.title)
+                how = self._say(Phrase.APPROVE_IN_FILE, file=SHEET)
+                trust = min(approval.trust, Trust.MEDIUM)
             else:
-                lines.append(BriefLine(f"A call of {inline(approval.tool)}, {approval.id} (`remit approvals`{soon})"))
+                text = self._say(Phrase.TOOL_CALL_TO_APPROVE, tool=inline(approval.tool), id=approval.id)
+                how = "`remit approvals`"
+                trust = Trust.MEDIUM
+            lines.append(BriefLine(f"{text} ({how}{soon})", trust, f"{text} ({REVIEW_IN_CHAT}{soon})"))
         for proposal in self._context.patches.all():
             if proposal.status == "pending":
                 target = inline(display_path(proposal.patch.target, self._context.layout.root))
-                text = f"A change to {target} (`remit patches show {proposal.id}`)"
-                lines.append(BriefLine(text, min(proposal.trust, Trust.MEDIUM)))
+                text = self._say(Phrase.FILE_CHANGE_TO_APPROVE, file=target)
+                trust = min(proposal.trust, Trust.MEDIUM)
+                command = f"`remit patches show {proposal.id}`"
+                lines.append(BriefLine(f"{text} ({command})", trust, f"{text} ({REVIEW_IN_CHAT})"))
         return lines
 
     def unverified_claims(self) -> list[BriefLine]:
@@ -194,7 +222,8 @@ class BriefFacts:
         count = sum(path.name != "index.md" for path in (self._host.layout.memory / "unverified").glob("*.md"))
         if not count:
             return []
-        return [BriefLine(f"{counted(count, 'unverified claim')} (`remit memory`)")]
+        text = self.wording.count(count, Phrase.ONE_UNVERIFIED_CLAIM, Phrase.UNVERIFIED_CLAIMS)
+        return [BriefLine(f"{text} (`remit memory`)", on_phone=f"{text} ({REVIEW_IN_CHAT})")]
 
     async def unread_mail(self) -> list[BriefLine]:
         """Count the unread mails in the inbox, if there are any."""
@@ -206,39 +235,68 @@ class BriefFacts:
         try:
             _, count = await in_thread(lambda: imap.search(mail, imap.INBOX, 1, seen=False))
         except ToolError as error:
-            self._problems.append(BriefLine(inline(str(error), 300)))
+            self._problems.append(_describe_problem(str(error)))
             return []
         if not count:
             return []
-        return [BriefLine(counted(count, "unread mail"))]
+        return [BriefLine(self.wording.count(count, Phrase.ONE_UNREAD_MAIL, Phrase.UNREAD_MAILS))]
 
     def problems(self) -> list[BriefLine]:
         """List what needs a look. Call this last, because it includes the facts that could not be gathered."""
-        lines = [*self._problems, *(BriefLine(str(regression)) for regression in self._life.regressions())]
+        lines = [*self._problems, *map(self._describe_regression, self._life.regressions())]
         for linked in self._host.layout.linked:
             if not linked.is_available:
-                lines.append(BriefLine(f"The linked folder {inline(str(linked.path))} is not available"))
+                lines.append(BriefLine(self._say(Phrase.FOLDER_UNAVAILABLE, folder=inline(str(linked.path)))))
         for trigger in self._triggers:
             name = inline(trigger.name)
             if trigger.problem and not trigger.shipped:
-                lines.append(BriefLine(f"The trigger {name} cannot be read (`remit triggers`)"))
+                text = self._say(Phrase.TRIGGER_UNREADABLE, name=name)
+                lines.append(BriefLine(f"{text} (`remit triggers`)", on_phone=text))
                 continue
             failures = pausing.load_health(self._host, trigger).failures
             if failures:
-                paused = " and is paused" if pausing.is_paused(self._host, trigger) else ""
-                times = counted(failures, "time")
-                lines.append(BriefLine(f"The trigger {name} failed {times}{paused} (`remit triggers show {name}`)"))
+                is_paused = pausing.is_paused(self._host, trigger)
+                phrase = Phrase.TRIGGER_FAILED_AND_PAUSED if is_paused else Phrase.TRIGGER_FAILED
+                text = self._say(phrase, name=name, times=self.wording.count(failures, Phrase.ONE_TIME, Phrase.TIMES))
+                lines.append(BriefLine(f"{text} (`remit triggers show {name}`)", on_phone=text))
         return lines
 
+    def _describe_regression(self, regression: Regression) -> BriefLine:
+        after, before = regression.after, regression.before
+        counts = {"good": sum(after), "runs": len(after), "was": sum(before), "of": len(before)}
+        text = self._say(Phrase.WORSE_SINCE_PATCH, patch=regression.patch, name=regression.subject.name, **counts)
+        advice = self._say(Phrase.COMMAND_REVERTS, command=f"`remit patches revert {regression.patch}`")
+        return BriefLine(f"{text} {advice}", on_phone=text)
+
     def lessons(self) -> list[BriefLine]:
-        """List what recent runs suggest could be improved."""
-        return [BriefLine(lesson) for lesson in self._life.lessons()]
+        """List the suggestions that nobody has acted on, for an owner who may have turned improving off."""
+        lessons = []
+        for nomination in self._life.nominations():
+            subject = nomination.subject
+            signs = ", ".join(f"{count} {sign}" for sign, count in nomination.signs.most_common())
+            phrase = Phrase.SKILL_HAD_TROUBLE if subject.kind == "skill" else Phrase.AGENT_HAD_TROUBLE
+            advice = nomination.obstacle or self._say(Phrase.COMMAND_IMPROVES, command=f"`remit evolve {subject.name}`")
+            lessons.append((self._say(phrase, name=subject.name, signs=signs), advice))
+        for group in self._life.skill_candidates():
+            text = self._say(Phrase.REPEATED_REQUEST, count=len(group), request=inline(group[-1].contract.intent, 80))
+            lessons.append((text, self._say(Phrase.COMMAND_WRITES_SKILL, command="`remit triggers run improve`")))
+        for members, runs in self._life.team_candidates():
+            text = self._say(Phrase.GOOD_TEAM, count=len(runs), agents=", ".join(members))
+            command = f"`remit teams save {runs[-1].id} NAME`"
+            lessons.append((text, self._say(Phrase.COMMAND_SAVES_TEAM, command=command)))
+        return [BriefLine(f"{text}: {advice}.", on_phone=text) for text, advice in lessons]
+
+    def _name_state(self, state: str) -> str:
+        return self._say(Phrase[f"ACTIONS_{state.upper()}"])
 
     def finished_actions(self, since: datetime) -> Iterator[BriefLine]:
         """List the proposed actions that have ended, each with its outcome."""
         for action in proposed_actions.list_since(self._host.journal, since, self.now):
             if action.state not in ("open", "running"):
-                yield BriefLine(f"{action.state.capitalize()}: {inline(action.title)}", min(action.trust, Trust.MEDIUM))
+                state = self._name_state(action.state)
+                yield BriefLine(
+                    f"{state[0].upper()}{state[1:]}: {inline(action.title)}", min(action.trust, Trust.MEDIUM)
+                )
 
     def action_counts(self, since: datetime) -> list[BriefLine]:
         """Count the proposed actions by state."""
@@ -246,7 +304,7 @@ class BriefFacts:
             action.state for action in proposed_actions.list_since(self._host.journal, since, self.now)
         )
         states = ["done", "skipped", "open"] + [state for state in ("expired", "failed") if counts[state]]
-        return [BriefLine(", ".join(f"{counts[state]} {state}" for state in states))]
+        return [BriefLine(", ".join(f"{counts[state]} {self._name_state(state)}" for state in states))]
 
     def run_counts(self, since: datetime, *, by_skill: bool = False) -> list[BriefLine]:
         """Count the runs and how many ended clean, and with `by_skill` the same for the top five skills."""
@@ -255,20 +313,19 @@ class BriefFacts:
         clean = sum(agent.clean for agent in stats["agents"])
         lines = []
         if runs:
-            lines.append(BriefLine(f"{counted(runs, 'run')} with a model, of which {clean} ended clean"))
+            lines.append(BriefLine(self.wording.count(runs, Phrase.ONE_RUN, Phrase.RUNS, clean=clean)))
         if by_skill:
             for skill in stats["skills"][:5]:
-                record = f"{skill.clean} of {skill.runs} clean, {dollars(skill.cost_usd)}"
-                lines.append(BriefLine(f"The skill {inline(skill.name)}: {record}"))
+                record = {"clean": skill.clean, "runs": skill.runs, "cost": dollars(skill.cost_usd)}
+                lines.append(BriefLine(self._say(Phrase.SKILL_RECORD, name=inline(skill.name), **record)))
         return lines
 
-    def spending(self, periods: Mapping[str, tuple[datetime, datetime]]) -> list[BriefLine]:
-        """Say what was spent in each period. The keys are the periods' names, such as "yesterday"."""
-        amounts = [f"{self._describe_spending(start, end)} {name}" for name, (start, end) in periods.items()]
-        text = f"Spent {', '.join(amounts)}."
+    def spending(self, phrase: Phrase, **periods: tuple[datetime, datetime]) -> list[BriefLine]:
+        """Say what was spent in each period. The periods are named as the phrase's placeholders are."""
+        text = self._say(phrase, **{name: self._describe_spending(*period) for name, period in periods.items()})
         budget_level = self._context.budget_level
         if budget_level > BudgetLevel.GREEN:
-            text += f" {budget_level.notice}"
+            text += f" {self._say(Phrase[f'BUDGET_{budget_level.name}'])}"
         return [BriefLine(""), BriefLine(text)]
 
     def _describe_spending(self, start: datetime, end: datetime) -> str:
@@ -278,21 +335,39 @@ class BriefFacts:
         usd = sum(entry["usd"] or 0 for entry in in_period)
         if not unpriced_tokens:
             return dollars(usd)
-        unpriced = f"{unpriced_tokens:,} unpriced tokens"
-        return f"{dollars(usd)} and {unpriced}" if usd else unpriced
+        unpriced = self._say(Phrase.UNPRICED_TOKENS, count=self.wording.number(unpriced_tokens))
+        return self._say(Phrase.COST_AND_TOKENS, cost=dollars(usd), tokens=unpriced) if usd else unpriced
 
 
-def _describe_event(event: "Event", events: Sequence["Event"], start: datetime, owner: str, *, with_date: bool) -> str:
-    text = f"{inline(event.hours)}: {inline(event.title, 120)}"
+def _describe_event(
+    wording: Wording, event: "Event", events: Sequence["Event"], start: datetime, owner: str, *, with_date: bool
+) -> str:
+    text = f"{_describe_hours(wording, event)}: {inline(event.title, 120)}"
     began_earlier = event.start < start and not event.all_day
     if with_date or began_earlier:
-        text = f"{event.start:%a %d %b} {text}"
+        text = f"{wording.day(event.start)} {text}"
     if event.location:
         text += f", {inline(event.location, 60)}"
     if _overlaps_another(event, events, owner):
-        text += " (overlaps another)"
+        text += f" ({wording.say(Phrase.EVENT_OVERLAPS)})"
     if owner in event.declined_by:
-        text += " (you declined)"
+        text += f" ({wording.say(Phrase.EVENT_DECLINED)})"
+    return text
+
+
+def _describe_hours(wording: Wording, event: "Event") -> str:
+    start, end = event.start, event.end
+    if event.all_day:
+        if end.date() - start.date() > timedelta(1):
+            return wording.say(Phrase.EVENT_SEVERAL_DAYS, day=wording.day(end - timedelta(1)))
+        return wording.say(Phrase.EVENT_ALL_DAY)
+    text = f"{start:%H:%M}"
+    if end.date() != start.date():
+        text += f"-{wording.day(end)} {end:%H:%M}"
+    elif end.timestamp() != start.timestamp():
+        text += f"-{end:%H:%M}"
+    if event.unknown_zone:
+        text += f" ({wording.say(Phrase.EVENT_UNKNOWN_TIME_ZONE, zone=inline(event.unknown_zone))})"
     return text
 
 

@@ -10,20 +10,16 @@ from pathlib import Path
 
 from remit.core.errors import RemitError
 from remit.memory.cleanup import PLANS
+from remit.routines.due_dates import DueDates
 from remit.search import walk
 from remit.search.sources import MARKDOWN, list_linked_notes
 from remit.store.formats import front_matter, notes
-from remit.store.formats.dates import date_in
 from remit.store.formats.encoding import read_text
 from remit.store.fs.layout import STEERING, Layout
 
 INGESTED_FOLDER = "memory/knowledge"
 MAX_NOTE_BYTES = 1_000_000
 _ITEM = re.compile(r"\s*(?:[-*+]|\d+[.)]) \[(?P<box>[ xX/])\] +(?P<text>\S.*)")
-_DUE = re.compile(
-    r"(?i)[(\[,]?\s*(?:📅|@?\b(?:due|by|deadline)\b(?: on)?[:(]*)\s*"
-    r"(\d{4}-\d\d-\d\d|\d\d?\.\d\d?\.\d{4}|\w+\.? \w+,? \d{4})[)\]]?"
-)
 
 
 @dataclass(frozen=True)
@@ -37,7 +33,9 @@ class Todo:
     due: date | None
 
 
-def gather(layout: Layout, done_task_files: Container[Path], outdated_copies: Mapping[Path, Path]) -> list[Todo]:
+def gather(
+    layout: Layout, done_task_files: Container[Path], outdated_copies: Mapping[Path, Path], due_dates: DueDates
+) -> list[Todo]:
     """Return every to-do in today.md, and those with a date in other files. This blocks while it reads."""
     root = layout.root
     skipped = [root / name for name in (*STEERING, "inbox", "outbox")]
@@ -57,14 +55,14 @@ def gather(layout: Layout, done_task_files: Container[Path], outdated_copies: Ma
             text = read_text(path)
             if not path.is_relative_to(root):
                 text = notes.blank_comments(text)
-            todos += [todo for todo in _read_checklist(path, text) if todo.due or path == root / PLANS]
-            whole_file = _read_file_as_todo(path, text, done_task_files)
+            todos += [todo for todo in _read_checklist(path, text, due_dates) if todo.due or path == root / PLANS]
+            whole_file = _read_file_as_todo(path, text, done_task_files, due_dates)
             if whole_file:
                 todos.append(whole_file)
     return todos
 
 
-def _read_checklist(path: Path, text: str) -> Iterator[Todo]:
+def _read_checklist(path: Path, text: str, due_dates: DueDates) -> Iterator[Todo]:
     """Yield the checklist items of a note, except those in code blocks."""
     if "] " not in text:  # most notes have none
         return
@@ -75,34 +73,21 @@ def _read_checklist(path: Path, text: str) -> Iterator[Todo]:
         item = _ITEM.match(line)
         if in_code_block or not item:
             continue
-        due = _find_due_date(line)
-        words = _DUE.sub("", item["text"]).strip() if due else item["text"]
+        words, due = due_dates.split(item["text"])
         yield Todo(path, line, _strip_links(words), item["box"] in "xX", due)
 
 
-def _read_file_as_todo(path: Path, text: str, done_task_files: Container[Path]) -> Todo | None:
+def _read_file_as_todo(path: Path, text: str, done_task_files: Container[Path], due_dates: DueDates) -> Todo | None:
     """Return the file itself as a to-do, if its front matter has a due date."""
-    due_line = re.search(r"(?m)^due *:.*", text[:2000])
+    due_line = re.search(rf"(?mi)^({'|'.join(map(re.escape, due_dates.keys))}) *:.*", text[:2000])
     if not due_line:
         return None
     meta = front_matter.parse(text).meta
-    due = date_in(str(meta.get("due")))
+    due = due_dates.parse(str(meta.get(due_line[1])))
     if not due:
         return None
     is_done = str(meta.get("status")).lower() in ("done", "hold", "cancelled") or path in done_task_files
     return Todo(path, text[: due_line.end()], str(meta.get("title") or path.stem), is_done, due)
-
-
-def _find_due_date(line: str) -> date | None:
-    match = _DUE.search(line)
-    if not match:
-        return None
-    return date_in(re.sub(r"(\d+)\.(\d+)\.(\d+)", _dotted_date_as_iso, match[1]))
-
-
-def _dotted_date_as_iso(match: re.Match[str]) -> str:
-    day, month, year = match.groups()
-    return f"{year}-{month:0>2}-{day:0>2}"
 
 
 def _strip_links(text: str) -> str:

@@ -23,10 +23,13 @@ from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
 from remit.engine.spending import OverBudget
+from remit.engine.standing_instructions import instructions_for
 from remit.guard.schemas import find_mismatch
 from remit.integrations.mail import mail_account
 from remit.integrations.mail.settings import Mail
 from remit.routines.brief_data import BriefLine, titled_list
+from remit.routines.phrases import Phrase
+from remit.routines.wording import Wording, load_wording
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.formats.managed_sections import inline
@@ -37,7 +40,11 @@ from remit.triggers import proposed_actions
 if TYPE_CHECKING:
     from remit.integrations.mail.parse import ParsedMail
 
-_TITLES = {"reply": "Needs a reply", "act": "Needs something done", "read": "To read"}
+_TITLES = {
+    "reply": Phrase.HEADING_MAIL_TO_ANSWER,
+    "act": Phrase.HEADING_MAIL_TO_ACT_ON,
+    "read": Phrase.HEADING_MAIL_TO_READ,
+}
 _VERDICT = parameters(
     {
         "summary": {"type": "string", "maxLength": 300},
@@ -55,6 +62,11 @@ async def triage_inbox(context: RunContext, inputs: Mapping[str, Any]) -> None:
     assert account
     lines_by_need: dict[str, list[BriefLine]] = {need: [] for need in _TITLES}
     ignored_count = 0
+    wording = await load_wording(context)
+    steering = [inputs["wish"], instructions_for(context)]
+    if not wording.is_english:
+        steering.append(prompt(context.layout, "summary-language", language=wording.language_name))
+    instructions = "\n\n".join(filter(None, steering))
     for index, mail_id in enumerate(inputs.get("letters", ())):
         try:
             mail = await in_thread(partial(imap.read, account, mail_id))
@@ -63,7 +75,7 @@ async def triage_inbox(context: RunContext, inputs: Mapping[str, Any]) -> None:
         except ToolError:  # the mail has been moved or deleted since
             continue
         try:
-            verdict = {"needs": "nothing"} if mail.bulk else await _classify(context, account, mail, inputs["wish"])
+            verdict = {"needs": "nothing"} if mail.bulk else await _classify(context, account, mail, instructions)
         except (OverBudget, ModelError):
             if index == 0:
                 raise
@@ -72,35 +84,34 @@ async def triage_inbox(context: RunContext, inputs: Mapping[str, Any]) -> None:
         if verdict["needs"] == "nothing":
             ignored_count += 1
             continue
-        text = _describe_mail(mail, verdict["summary"])
+        text = _describe_mail(wording, mail, verdict["summary"])
         if verdict["needs"] == "reply":
-            text += await _draft_reply(context, account, mail, verdict["reply"])
+            text += await _draft_reply(context, wording, account, mail, verdict["reply"])
         lines_by_need[verdict["needs"]].append(BriefLine(text))
-    context.recorder.record(ev.Concluded(text=_build_report(lines_by_need, ignored_count)))
+    context.recorder.record(ev.Concluded(text=_build_report(wording, lines_by_need, ignored_count)))
 
 
-def _build_report(lines_by_need: Mapping[str, list[BriefLine]], ignored_count: int) -> str:
+def _build_report(wording: Wording, lines_by_need: Mapping[str, list[BriefLine]], ignored_count: int) -> str:
     lines: list[str] = []
     for need, title in _TITLES.items():
-        lines += [line.text for line in titled_list(title, lines_by_need[need])]
+        lines += [line.text for line in titled_list(wording, title, lines_by_need[need])]
     if not lines:
         return "NOTHING"
     if ignored_count:
-        verb = "needs" if ignored_count == 1 else "need"
-        lines += ["", f"{ignored_count} more {verb} nothing from you."]
+        lines += ["", wording.count(ignored_count, Phrase.ONE_OTHER_MAIL, Phrase.OTHER_MAILS)]
     return "\n".join(lines).strip()
 
 
-def _describe_mail(mail: "ParsedMail", summary: str) -> str:
+def _describe_mail(wording: Wording, mail: "ParsedMail", summary: str) -> str:
     """Return one line with the sender, the subject and the summary."""
     senders = ", ".join(f"{name} ({address})" if name else address for name, address in mail.people("from"))
     sentences = [_end_sentence(text) for text in (inline(mail.subject, 100), inline(summary, 300)) if text]
     distinct_sentences = dict.fromkeys(sentences)  # a small model gives the subject as its summary
-    return f"{inline(senders or 'Nobody', 80)}: {' '.join(distinct_sentences)}"
+    return f"{inline(senders or wording.say(Phrase.MAIL_WITHOUT_SENDER), 80)}: {' '.join(distinct_sentences)}"
 
 
 def _end_sentence(text: str) -> str:
-    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
+    return text if text.endswith((".", "?", "!", "…", "。")) else f"{text}."
 
 
 async def _classify(context: RunContext, account: Mail, mail: "ParsedMail", instructions: str) -> dict[str, Any]:
@@ -127,7 +138,7 @@ async def _classify(context: RunContext, account: Mail, mail: "ParsedMail", inst
     return {"needs": "read", "summary": "", "reply": ""}
 
 
-async def _draft_reply(context: RunContext, account: Mail, mail: "ParsedMail", body: str) -> str:
+async def _draft_reply(context: RunContext, wording: Wording, account: Mail, mail: "ParsedMail", body: str) -> str:
     """Save a reply in outbox/, propose sending it, and return a sentence for the report.
 
     A mail that is triaged twice gets one draft and one proposal.
@@ -147,9 +158,10 @@ async def _draft_reply(context: RunContext, account: Mail, mail: "ParsedMail", b
             draft = drafts.render_draft(headers, body, context.now)
             context.services.staged_commit.deliver(context.recorder, key, {path: draft}, Trust.UNTRUSTED)
         if not account.smtp:
-            return f" A draft is in {file_name}."
+            return f" {wording.say(Phrase.DRAFT_SAVED, file=file_name)}"
         call = Call(id=proposed_actions.CALL, name="mail_send", arguments={"draft": file_name})
-        await proposed_actions.propose(context, key, f"Send the reply to {headers['to'][0]}: {mail.subject}", call)
+        title = wording.say(Phrase.SEND_REPLY, address=headers["to"][0], subject=mail.subject)
+        await proposed_actions.propose(context, key, title, call)
     except ToolError as error:
-        return f" No reply is proposed: {inline(str(error))}"
-    return f" A reply waits in {SHEET}."
+        return f" {wording.say(Phrase.NO_REPLY_PROPOSED, reason=inline(str(error)))}"
+    return f" {wording.say(Phrase.REPLY_WAITS, file=SHEET)}"
