@@ -19,7 +19,7 @@ from support import CHECKOUT, REMIT, Cli, check_views, git, put, sh
 from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, find_program
 from remit.guard.sandbox import sandbox
-from remit.models.local.embedder import find_weights
+from remit.models.local.embedder import DEFAULT, find_weights
 from remit.store.fs.cache import cache_folder
 from remit.store.fs.layout import ON_POSTGRES_MARKER
 from remit.store.journal import backends
@@ -98,7 +98,7 @@ def hub(monkeypatch):
 @pytest.fixture(scope="session")
 def embedding_model(tmp_path_factory):
     """Downloaded once, as an owner would."""
-    folder = REAL_CACHE / "remit" / "models" / "Xenova--all-MiniLM-L6-v2"
+    folder = REAL_CACHE / "remit" / "models" / DEFAULT.replace("/", "--")
     if not find_weights(str(folder)):
         scratch = tmp_path_factory.mktemp("download")
         subprocess.run(

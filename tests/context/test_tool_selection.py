@@ -34,7 +34,7 @@ async def test_five_turns_minutes_apart_each_find_their_skill_on_one_prefix(scri
     asks = [
         "Bill the client for March",
         "Containerise my app",
-        "My loaf is too dense",
+        "Mein Brot geht beim Backen nicht auf",
         "Put this in French",
         "Cut back the rose bushes",
     ]

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from remit.search.items import RECALLED, Kind
-from remit.search.tokenizer import foreign_share
 
 CANDIDATES = 100  # how many items are taken by words, and by meaning, before they are ranked
 
@@ -33,7 +32,6 @@ TURN_THRESHOLD = 0.6  # conversations are more alike than notes are, and go out 
 # Without a usable vector, an item fits if it has this share of the query's words, or this many.
 MIN_WORD_SHARE = 1 / 3
 MIN_SHARED_WORDS = 4
-MAX_FOREIGN_SHARE = 0.5  # from here on, a query's vector is not usable
 
 NOTABLE_ECHO = 0.2
 
@@ -57,7 +55,7 @@ class Similarity(NamedTuple):
     query_words: int
 
 
-def score_items(query: str, kind: Kind, signals: Signals) -> dict[int, float]:
+def score_items(kind: Kind, signals: Signals) -> dict[int, float]:
     """Return the score of each candidate that matches at all."""
     best_bm25 = max(signals.bm25.values(), default=1.0)
     if kind in RECALLED:
@@ -65,7 +63,6 @@ def score_items(query: str, kind: Kind, signals: Signals) -> dict[int, float]:
     else:
         word_weight = WORD_WEIGHT * min(MAX_WORD_BOOST, max(1.0, best_bm25 / STRONG_BM25))
     word_weight *= 1 - signals.share_with_lessons / 2  # past requests supply words too, and better ones
-    word_weight += foreign_share(query)  # the default model knows English only
     best_cosine = max([MIN_ASSUMED_COSINE, *signals.cosines.values()])
     scores = {}
     for item_id in {*signals.bm25, *signals.cosines, *signals.echoes}:
@@ -92,11 +89,11 @@ def coverage_factor(coverage: float) -> float:
     return WORDS_ONLY_BASE + WORDS_ONLY_COVERAGE * coverage
 
 
-def is_fitting(query: str, kind: Kind, item_count: int, similarity: Similarity) -> bool:
+def is_fitting(kind: Kind, item_count: int, similarity: Similarity) -> bool:
     """Return whether an item, one of `item_count`, is close enough to be offered unasked."""
     cosine, echo, shared_words, query_words = similarity
     share = max(shared_words / max(1, query_words), echo)
-    if cosine is not None and foreign_share(query) < MAX_FOREIGN_SHARE:
+    if cosine is not None:
         bonus = max(share * MAX_WORD_BONUS, MIN_WORD_BONUS if shared_words else 0.0)
         has_every_word = share == 1 and query_words > 1
         return cosine + bonus >= _threshold_for(kind, item_count) or has_every_word

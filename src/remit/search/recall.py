@@ -92,7 +92,7 @@ class RecallSearch:
         topic = _strip_speakers(undated_query, speakers)
         find_cosines = prepare_cosines(list(bm25))
         cosines = find_cosines(topic, [*bm25, *dated_ids], depth) if find_cosines else {}
-        matched = ranking.score_items(undated_query, self.kind, ranking.Signals(bm25, cosines, {}))
+        matched = ranking.score_items(self.kind, ranking.Signals(bm25, cosines, {}))
         self._load_ids(matched)
         candidates = dict.fromkeys(dated_ids, ranking.FAINT_COSINE) | matched
         own_scores = {item_id: score for item_id, score in candidates.items() if self._is_valid(item_id, period)}
@@ -238,7 +238,7 @@ class RecallSearch:
             if query_stems and not hits and not cosines:  # the best hit of a search by words alone
                 coverage = shared_words / len(query_stems)
 
-            fits = ranking.is_fitting(query, self.kind, self.item_count, similarity)
+            fits = ranking.is_fitting(self.kind, self.item_count, similarity)
             reason = ranking.explain(similarity)
             is_in_period = _date_nearness(item.day, period) == 1
             if is_in_period:
@@ -257,7 +257,7 @@ class RecallSearch:
                 reason,
                 before=by_position.get((document, position - 1)),
                 after=by_position.get((document, position + 1)),
-                is_close=ranking.is_fitting(query, "turn", self.item_count, similarity) or (fits and is_in_period),
+                is_close=ranking.is_fitting("turn", self.item_count, similarity) or (fits and is_in_period),
             )
             hits[item_id] = self._demote_if_doubtful(hit, period)
         return list(hits.values())

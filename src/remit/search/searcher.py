@@ -23,7 +23,7 @@ from remit.search.index import DAY_SECONDS, Index
 from remit.search.items import KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
 from remit.search.note_metadata import NoteCatalog
 from remit.search.recall import CosineSearch, RecallSearch
-from remit.search.tokenizer import content_terms, separate_words
+from remit.search.tokenizer import content_terms, foreign_share, separate_words
 from remit.search.usage_feedback import Lessons
 from remit.store.fs.cache import embeddings_folder
 from remit.store.fs.layout import Layout
@@ -40,6 +40,7 @@ T = TypeVar("T")
 PATIENCE = 1.5  # seconds that a request waits for embeddings
 NO_MODEL = "none"
 _MAX_LOAD_SECONDS = 3600
+_MAX_FOREIGN_SHARE = 0.5
 _COVERAGE_BODY_CHARS = 1200  # of the best hit's body, in which the query's words are counted
 
 
@@ -69,6 +70,7 @@ class Searcher:
         self._index: Index | None = None
         self._inode = 0  # of the open index, which another process may replace
         self._inventories: dict[Kind, Inventory] = {}
+        self._model_in_use: str | None = None  # may be another, until that one has been downloaded
         self._loading_cache: Future[EmbeddingCache | None] | None = None
         self._last_query: tuple[str, Vector] | None = None
         self._deadline = 0.0
@@ -179,7 +181,7 @@ class Searcher:
             return
         embedder.download(self._model, listener)
         embedder.load(self._model)
-        self._loading_cache = None
+        self._use_model(self._model)
         for kind in KINDS:
             self._with_index(partial(self._prepare_vectors, kind=kind, first=()))
 
@@ -274,7 +276,7 @@ class Searcher:
 
         def prepare_cosines(first: Sequence[int]) -> CosineSearch | None:
             vectors = None if words_only else self._prepare_vectors(index, kind, first)
-            if vectors is None:
+            if vectors is None or not self._is_understood(query):
                 return None
             return lambda text, also, nearest: vectors.cosines(self._embed_query(text), also, nearest)
 
@@ -284,12 +286,19 @@ class Searcher:
         recall = RecallSearch(index, kind, inventory.source_names, inventory.count, today)
         return recall.search(query, limit, prepare_cosines)
 
+    def _get_embedder(self) -> embedder.Embedder:
+        assert self._loading_cache
+        cache = self._loading_cache.result()
+        assert cache
+        return cache.embedder
+
+    def _is_understood(self, query: str) -> bool:
+        """Return whether the query's vector means anything. An English model's does not, for other scripts."""
+        return self._get_embedder().is_multilingual or foreign_share(query) < _MAX_FOREIGN_SHARE
+
     def _embed_query(self, query: str) -> "Vector":
         if not self._last_query or self._last_query[0] != query:
-            assert self._loading_cache
-            cache = self._loading_cache.result()
-            assert cache
-            self._last_query = query, cache.embedder.embed(query)
+            self._last_query = query, self._get_embedder().embed(query)
         return self._last_query[1]
 
     def _prepare_vectors(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
@@ -328,11 +337,14 @@ class Searcher:
         """Return the model's cache, or None if there is no model or it is still loading at the deadline."""
         if self._model == NO_MODEL:
             return None
-        if not self._loading_cache:
-            if not embedder.find_weights(self._model):
+        if self._model_in_use != self._model:
+            available = embedder.choose_available(self._model)
+            if not available:
                 self._suggest_download(index)
                 return None
-            self._loading_cache = threads.start(self._load_model)
+            if available != self._model_in_use:
+                self._use_model(available)
+        assert self._loading_cache
         try:
             return self._loading_cache.result(min(_MAX_LOAD_SECONDS, max(0, self._deadline - time.monotonic())))
         except TimeoutError:
@@ -351,16 +363,26 @@ class Searcher:
                 "Searching by words only. `remit index` downloads a small model to search by meaning too."
             )
 
-    def _load_model(self) -> "EmbeddingCache | None":
-        from remit.search.embedding_cache import EmbeddingCache
-
-        model = embedder.load(self._model)
-        return EmbeddingCache(model) if model else None
+    def _use_model(self, name: str) -> None:
+        """Begin to load a model, and drop the vectors of the one before it."""
+        with self._lock:
+            self._model_in_use = name
+            self._loading_cache = threads.start(partial(_load_model, name))
+            self._last_query = None
+            for inventory in self._inventories.values():
+                inventory.vectors = None
 
     def _notify_once(self, text: str) -> None:
         if text not in self._notices_given:
             self._notices_given.add(text)
             self._listener(Notice(text))
+
+
+def _load_model(name: str) -> "EmbeddingCache | None":
+    from remit.search.embedding_cache import EmbeddingCache
+
+    model = embedder.load(name)
+    return EmbeddingCache(model) if model else None
 
 
 def _search_library(
@@ -380,7 +402,7 @@ def _search_library(
     find_cosines = prepare_cosines(list(bm25))
     cosines = find_cosines(query, [*bm25, *echoes], depth) if find_cosines else {}
     share_with_lessons = len(lessons.by_item) / inventory.count if lessons and cosines else 0.0
-    scores = ranking.score_items(query, kind, ranking.Signals(bm25, cosines, echoes, share_with_lessons))
+    scores = ranking.score_items(kind, ranking.Signals(bm25, cosines, echoes, share_with_lessons))
     best_ids = ranking.best_ids(scores, limit)
     items = index.items_by_id(best_ids)
 
@@ -397,7 +419,7 @@ def _search_library(
     for item_id, item in items.items():
         shared_words = count_shared_words(f"{item.name} {item.summary}")
         similarity = ranking.Similarity(cosines.get(item_id), echoes.get(item_id, 0.0), shared_words, len(query_stems))
-        fits = ranking.is_fitting(query, kind, inventory.count, similarity)
+        fits = ranking.is_fitting(kind, inventory.count, similarity)
         brief = lessons.briefs.get(item_id) if lessons else None
         hits.append(Hit(item, scores[item_id] * factor, fits, ranking.explain(similarity), brief))
     return hits

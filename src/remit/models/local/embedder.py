@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from remit.core.base import digest
 from remit.core.errors import ModelError
-from remit.core.updates import Listener
+from remit.core.updates import Listener, Notice
+from remit.models.local import unigram
 from remit.models.local.download import fetch, folder_of, list_files
-from remit.store.fs.files import expand_home
+from remit.store.config.settings import Search
+from remit.store.fs import temporary
+from remit.store.fs.files import describe_error, expand_home
 
 if TYPE_CHECKING:
     from numpy import float32
@@ -21,11 +24,22 @@ if TYPE_CHECKING:
 
     Vector = NDArray[float32]
 
+DEFAULT = Search().model
+FORMER_DEFAULT = "Xenova/all-MiniLM-L6-v2"  # English only. It serves until the default has been downloaded.
 MAX_TOKENS = 192
+_MULTILINGUAL_VOCABULARY = 100_000  # English models have about 30,000 pieces
 _QUANTISED = ("onnx/model_quantized.onnx", "model_quantized.onnx")
 _FULL = ("onnx/model.onnx", "model.onnx")
 _TOKENIZER = "tokenizer.json"
 _POOLING = "1_Pooling/config.json"
+_CONFIG = "config.json"
+_CHECKPOINT = "model.safetensors"
+# What is made from a checkpoint.
+_CONVERTED = "converted/model.onnx"
+_VOCABULARY = "vocabulary.db"
+_COMMON = "common.npy"  # the directions that the vectors of typical texts have in common
+_COMMON_DIRECTIONS = 2  # one that all texts share, and one that short texts share
+_TYPICAL_TEXTS = Path(__file__).with_name("typical_texts.txt")
 
 
 @cache
@@ -70,48 +84,125 @@ def _folder(name: str) -> Path:
 def find_weights(name: str) -> Path | None:
     """Return the model's weights file, or None if it is not on this machine. `name` is a hub name or a folder."""
     folder = _folder(name)
-    weights = next((folder / file for file in _usable_weight_files() if (folder / file).is_file()), None)
+    files = (_CONVERTED,) if name == DEFAULT else (_CONVERTED, *_usable_weight_files())
+    weights = next((folder / file for file in files if (folder / file).is_file()), None)
     return weights if (folder / _TOKENIZER).is_file() else None
 
 
+def choose_available(name: str) -> str | None:
+    """Return the model to search with now: this one, or the former default in place of the default, or None."""
+    names = (name, FORMER_DEFAULT) if name == DEFAULT else (name,)
+    return next(filter(find_weights, names), None)
+
+
 def download(name: str, listener: Listener) -> None:
+    """Fetch and prepare the model, unless it is here. After an interruption, a second call completes it."""
     if find_weights(name):
         return
-    offered = list_files(name) if _folder(name) == folder_of(name) else []
-    weights = next((file for file in _usable_weight_files() if file in offered), None)
-    if not weights or _TOKENIZER not in offered:
-        raise ModelError(f"{name} is not an ONNX embedding model, which needs {_TOKENIZER} and model.onnx.")
+    folder = _folder(name)
+    offered = list_files(name) if folder == folder_of(name) else []
     optional = [_POOLING] if _POOLING in offered else []
-    fetch(name, [*optional, _TOKENIZER, weights], listener)
+    weights = next((file for file in _usable_weight_files() if file in offered), None)
+    if weights and _TOKENIZER in offered and name != DEFAULT:  # the default's own ONNX is twice the size
+        fetch(name, [*optional, _TOKENIZER, weights], listener)
+        return
+    if not {_CONFIG, _TOKENIZER, _CHECKPOINT} <= set(offered):
+        raise ModelError(
+            f"{name} is not an embedding model that Remit can run. It needs {_TOKENIZER} and model.onnx, "
+            f"or {_CHECKPOINT} on the hub."
+        )
+    from filelock import FileLock
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / "convert.lock"):
+            if not find_weights(name):  # another process may have been first
+                fetch(name, [*optional, _CONFIG, _TOKENIZER, _CHECKPOINT], listener)
+                listener(Notice("Preparing the model for search by meaning."))
+                _convert(name)
+    except OSError as error:
+        raise ModelError(f"Cannot prepare {name}: {describe_error(error)}.") from error
+
+
+def _convert(name: str) -> None:
+    """Turn the downloaded checkpoint into ONNX. The result appears whole or not at all."""
+    import numpy
+
+    from remit.models.local import bert_onnx
+
+    folder = _folder(name)
+    target = folder / _CONVERTED
+    with temporary.folder(folder) as scratch:
+        draft = scratch / _CONVERTED
+        draft.parent.mkdir()
+        try:
+            bert_onnx.convert(folder, draft)
+            tokenizer = json.loads((folder / _TOKENIZER).read_bytes())
+        except (ValueError, KeyError) as error:
+            for file in (_CONFIG, _TOKENIZER, _CHECKPOINT):  # if one is damaged, the next try fetches it again
+                (folder / file).unlink()
+            raise ModelError(f"Cannot prepare {name}: {error}") from error
+        if unigram.is_supported(tokenizer):
+            unigram.write_vocabulary(tokenizer, draft.with_name(_VOCABULARY))
+            model = Embedder(name, draft)
+            vectors = [model.embed(text) for text in _TYPICAL_TEXTS.read_text("utf-8").splitlines()]
+            directions = numpy.linalg.svd(vectors, full_matrices=False).Vh
+            numpy.save(draft.with_name(_COMMON), directions[:_COMMON_DIRECTIONS])
+            del model  # Windows cannot rename files that are open
+        draft.parent.rename(target.parent)
+    (folder / _CHECKPOINT).unlink()
+
+
+def _load_tokenizer(folder: Path, weights: Path) -> tuple[Callable[[str], list[int]], bool]:
+    """Return the function that gives a text's token ids, and whether its vocabulary is multilingual."""
+    if weights.with_name(_VOCABULARY).is_file():
+        return unigram.UnigramTokenizer(weights.with_name(_VOCABULARY), MAX_TOKENS).encode, True
+    from tokenizers import Tokenizer, Truncation
+
+    tokenizer = Tokenizer.from_file(folder / _TOKENIZER).compile()
+    truncation = Truncation(MAX_TOKENS)
+
+    def encode(text: str) -> list[int]:
+        return tokenizer.encode(text, padding=None, truncation=truncation).ids
+
+    return encode, tokenizer.get_vocab_size() >= _MULTILINGUAL_VOCABULARY
 
 
 class Embedder:
     """A loaded embedding model with its tokenizer."""
 
     def __init__(self, name: str, weights: Path) -> None:
-        try:
-            from tokenizers import Tokenizer, Truncation
+        import numpy
 
+        try:
             load_model = _load_with_onnxruntime if _has_onnxruntime() else _load_with_tract
             self._run = load_model(weights)
-            self._tokenizer = Tokenizer.from_file(_folder(name) / _TOKENIZER).compile()
+            self._encode, self.is_multilingual = _load_tokenizer(_folder(name), weights)
             pooling = _folder(name) / _POOLING
             self._pools_first_token = pooling.is_file() and json.loads(pooling.read_bytes()).get(
                 "pooling_mode_cls_token"
             )
-            self._truncation = Truncation(MAX_TOKENS)
+            # Some models give even unrelated texts a cosine of 0.5. Without the common directions, it is near 0.
+            common = weights.with_name(_COMMON)
+            self._common = numpy.load(common) if common.is_file() else None
             self.size = len(self.embed(""))
         except Exception as error:  # onnxruntime's own errors have no common base
             raise ModelError(f"The embedding model in {_folder(name)} does not load: {error}") from error
-        self.identity = digest(f"{name} {weights.name} {weights.stat().st_size} {MAX_TOKENS}")[:16]
+        common_digest = "" if self._common is None else digest(self._common.tobytes().hex())
+        self.identity = digest(f"{name} {weights.name} {weights.stat().st_size} {MAX_TOKENS}{common_digest}")[:16]
 
     def embed(self, text: str) -> "Vector":
         """Return the text's unit vector. There are no batches: in a quantised model their texts affect each other."""
         import numpy
 
         clean = text[: 12 * MAX_TOKENS].encode(errors="replace").decode()
-        ids = numpy.array([self._tokenizer.encode(clean, padding=None, truncation=self._truncation).ids], numpy.int64)
-        inputs = {"input_ids": ids, "attention_mask": numpy.ones_like(ids), "token_type_ids": numpy.zeros_like(ids)}
+        ids = numpy.array([self._encode(clean)], numpy.int64)
+        inputs = {
+            "input_ids": ids,
+            "attention_mask": numpy.ones_like(ids),
+            "token_type_ids": numpy.zeros_like(ids),
+            "position_ids": numpy.arange(ids.size, dtype=numpy.int64)[None],
+        }
         output = self._run(inputs)[0]
         if output.ndim == 1:
             pooled = output
@@ -119,6 +210,8 @@ class Embedder:
             pooled = output[0]
         else:
             pooled = output.mean(axis=0)
+        if self._common is not None:
+            pooled = pooled - self._common @ pooled @ self._common
         return numpy.asarray(pooled / numpy.linalg.norm(pooled), numpy.float32)
 
 

@@ -1,13 +1,14 @@
 """Write an 8-bit GGUF file from the fallback model's checkpoint, which its makers publish as safetensors."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
+
+from remit.models.local.safetensors import read_tensors
 
 CHECKPOINT_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors")
 _HYPERPARAMETERS = {
@@ -20,23 +21,6 @@ _HYPERPARAMETERS = {
     "rope_theta": "add_rope_freq_base",
     "rms_norm_eps": "add_layer_norm_rms_eps",
 }
-
-
-def _read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    """Yield the tensors of a safetensors file: an 8-byte length, a JSON table of that length, then the data."""
-    with path.open("rb") as file:
-        length = int.from_bytes(file.read(8), "little")
-        table = json.loads(file.read(length))
-        table.pop("__metadata__", None)
-        for name, entry in table.items():
-            start, end = entry["data_offsets"]
-            file.seek(8 + length + start)
-            data = file.read(end - start)
-            if entry["dtype"] == "BF16":  # the upper half of a float32
-                values = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
-            else:
-                values = np.frombuffer(data, {"F16": "<f2", "F32": "<f4"}[entry["dtype"]]).astype(np.float32)
-            yield name, values.reshape(entry["shape"])
 
 
 def _pair_order(rows: int, head_size: int) -> NDArray[np.int64]:
@@ -76,7 +60,7 @@ def convert(checkpoint: Path, target: Path) -> None:
         writer.add_rope_dimension_count(head_size)
         _write_tokenizer(writer, tokenizer, chat)
         naming = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-        for name, values in _read_tensors(checkpoint / CHECKPOINT_FILES[3]):
+        for name, values in read_tensors(checkpoint / CHECKPOINT_FILES[3]):
             if ".q_proj." in name or ".k_proj." in name:
                 values = values[_pair_order(len(values), head_size)]
             kind = gguf.GGMLQuantizationType.Q8_0 if values.ndim > 1 else gguf.GGMLQuantizationType.F32

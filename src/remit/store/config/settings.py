@@ -212,7 +212,7 @@ class RunLimits(Section):
 
 
 class Search(Section):
-    model: Name = "Xenova/all-MiniLM-L6-v2"
+    model: Name = "ibm-granite/granite-embedding-107m-multilingual"
 
 
 class Lens(Section):
