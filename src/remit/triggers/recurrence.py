@@ -168,4 +168,4 @@ class Recurrence:
 
         parts = split_rule(self.rule)
         parts.pop("UNTIL", None)
-        return iter(rrulestr(join_rule(parts), dtstart=start))
+        yield from rrulestr(join_rule(parts), dtstart=start)
