@@ -285,3 +285,9 @@ def hosted(root, serve):
         return server
 
     return start
+
+
+@pytest.fixture
+def brisk(monkeypatch):
+    monkeypatch.setattr("remit.service.service.BEAT", 0.03)
+    monkeypatch.setattr("remit.channels.chat.MERGE_WAIT_SECONDS", 0.2)

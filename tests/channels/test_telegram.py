@@ -1,45 +1,19 @@
 import asyncio
 import json
-from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import pytest
 import servers
+from phone import alive, heard
 from servers import letter
 from support import Clockwork, cast, on_disk, put, seen, soon, trigger, use
 
 from remit import Trust, call
 from remit.api.clients.pairing import Pairing
-from remit.channels.delivery import DeliveryQueue
 from remit.store.formats import webhook_signatures
 from remit.store.journal.outbox import OWNER, Message
 
-
-@pytest.fixture(autouse=True)
-def brisk(monkeypatch):
-    monkeypatch.setattr("remit.service.service.BEAT", 0.03)
-    monkeypatch.setattr("remit.channels.chat.MERGE_WAIT_SECONDS", 0.2)
-
-
-@asynccontextmanager
-async def alive(clock, paired=True):
-    if paired:
-        clock.workspace._runtime.marks.set("paired:telegram", str(servers.Bot.ME))
-    async with clock:
-        DeliveryQueue(clock.service)
-        living = asyncio.create_task(clock.service.live())
-        try:
-            yield clock
-        finally:
-            living.cancel()
-
-
-async def heard(bot, *said, **more):
-    """Say something, and return the answer."""
-    before = len(bot.sent)
-    bot.says(*said, **more)
-    await soon(lambda: len(bot.sent) > before)
-    return bot.texts[before]
+pytestmark = pytest.mark.usefixtures("brisk")
 
 
 async def test_a_code_pairs_once_and_strangers_get_nothing(root, scripted, bot):

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from rich.console import Console
-from support import ANY_COMMAND, eventually, on_disk, put, seen, use
+from support import ANY_COMMAND, eventually, on_disk, put, seen, served, skill, use
 
 from remit import Workspace, call
 from remit.cli.ui.markdown import render, split_finished
@@ -184,3 +184,37 @@ def test_a_change_to_the_projects_instructions_is_asked_about_at_once(terminal, 
     enter(chat, "y", "It is applied.")
     leave(chat)
     assert (project / "AGENTS.md").read_text() == "Use tabs.\n"
+
+
+def test_what_waits_is_asked_after_a_run_and_by_waiting(terminal, cli, root):
+    files = skill("quote", "Write a quote.") | {"skills/quote/total.py": "print(1)\n"}
+    action = {"title": "File it", "tool": "write", "arguments": {"path": "a.md", "content": "A"}}
+    writes = [("write", {"path": path, "content": text}) for path, text in files.items()]
+    cli.script(*writes, ("use", {"name": "propose", "arguments": action}), "Here it is.")
+    run = terminal("run", "Make a skill")
+    run.expect_exact("Proposed: File it")
+    enter(run, "later", "total.py (new):")
+    enter(run, "later", "/waiting")
+    run.read()
+    assert (run.wait(), (root / "skills/quote").exists()) == (0, False)
+    chat = terminal()
+    chat.expect_exact("2 questions")
+    enter(chat, "yes", "Typed words approve nothing")
+    enter(chat, "later", "A new skill, quote")
+    enter(chat, "y", "Accepted")
+    enter(chat, "/waiting", "Proposed: File it")
+    enter(chat, "y", "1 file changed")
+    enter(chat, "/waiting", "Nothing waits")
+    leave(chat)
+    assert (root / "a.md").exists() and all((root / path).exists() for path in files)
+
+
+def test_a_run_that_the_service_does_asks_at_the_terminal(terminal, cli, root):
+    cli.script(("write", {"path": "AGENTS.md", "content": "Be brief.\n"}), "Proposed.")
+    with served(root):
+        run = terminal("run", "Be brief")
+        run.expect_exact("Be brief.")
+        enter(run, "y", "Accepted")
+        run.read()
+        assert run.wait() == 0
+    assert (root / "AGENTS.md").read_text() == "Be brief.\n"

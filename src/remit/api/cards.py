@@ -41,6 +41,7 @@ class Card:
     why: str = ""
     cautions: list[str] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
+    is_trigger: bool = False  # it sets up scheduled work
 
     @property
     def key(self) -> str:
@@ -73,7 +74,7 @@ def patch_card(runtime: Runner, proposal: Proposal) -> Card:
     schedule = build_trigger_card(runtime, proposal)
     if schedule:
         title, why, sections = schedule.title, "", [Section("", schedule.text)]
-    return Card(PATCH, proposal.id, title, choices, proposal.trust, why, cautions, sections)
+    return Card(PATCH, proposal.id, title, choices, proposal.trust, why, cautions, sections, bool(schedule))
 
 
 def name_patch(runtime: Runner, proposal: Proposal) -> str:

@@ -60,6 +60,13 @@ class Conversations:
         records = self._runtime.records
         return records.get(records.last_turn(records.top_of(records.id_of(run))))
 
+    def turn_to_undo(self, last: Run | None) -> Run:
+        """Return the conversation's latest turn that has changes to undo. Raises UsageError if there is none."""
+        for turn in reversed(self.turns(last) if last else []):
+            if turn.can_be_undone:
+                return turn
+        raise UsageError("This conversation has no changes to undo.")
+
     def root_id(self, run: str | Run) -> str:
         """Return the id of the run at the top of this run's tree."""
         records = self._runtime.records

@@ -14,12 +14,14 @@ from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.steering_patches import Proposal, Sides
+from remit.engine.deliveries import ADD_CASE
 from remit.engine.run_context import RunContext
 from remit.evolve import blame, cases, cases_from_runs, lint, splits, subjects
 from remit.evolve.candidates import EXPERIENCE_DAYS, Experience
 from remit.evolve.cases import Suite
 from remit.evolve.design import design_files
 from remit.evolve.health import Measure, compute_measures
+from remit.evolve.skills_behind_answer import list_skills_used
 from remit.evolve.subjects import Subject
 from remit.models.scripted import no_model
 from remit.runtime.run_setup import RunOptions
@@ -149,13 +151,11 @@ class Maintenance:
         return cases.load(subject, graded=False)
 
     def _subject_for(self, run: Run) -> Subject:
-        """Return the last of the workspace's own skills that a run used, or else its agent."""
-        skills: list[str] = []
-        for event in self._runtime.journal.events(run.id):
-            if isinstance(event.payload, ev.Checkpoint):
-                skills += event.payload.skills
-        known = {subject.key: subject for subject in subjects.list_subjects(self._runtime.layout)}
-        for key in (*(f"skill:{name}" for name in reversed(skills)), f"agent:{run.contract.agent}"):
+        """Return the last of the workspace's own skills that the run's conversation used, or else its agent."""
+        listed = subjects.list_subjects(self._runtime.layout)
+        known = {subject.key: subject for subject in listed}
+        skills = list_skills_used(self._runtime.journal, run.id, listed)
+        for key in (*(f"skill:{name}" for name in skills), f"agent:{run.contract.agent}"):
             if key in known:
                 return known[key]
         raise UsageError(f"Run {run.id} used no skill or agent that can have cases here. Name one with --to.")
@@ -175,7 +175,7 @@ class Maintenance:
         if old == new:
             raise UsageError(f"Run {source.id} is a case of {subject.name} already.")
         why = f"You made run {source.id} a case."
-        proposal = await self._propose("remit cases add", {real(path): (old, new)}, Trust.HIGH, why, source)
+        proposal = await self._propose(ADD_CASE, {real(path): (old, new)}, Trust.HIGH, why, source)
         return subject, runtime.patches.accept(proposal.id)
 
     async def judge(self, run: str | Run | None, good: bool, why: str = "") -> str:

@@ -28,7 +28,7 @@ from remit.store.definitions import agents
 from remit.store.fs.files import expand_home, version
 from remit.store.fs.layout import real
 from remit.store.git.repositories import common_folder
-from remit.store.journal.outbox import TERMINAL, QueuedMessage
+from remit.store.journal.outbox import SHOWN, TERMINAL, QueuedMessage
 from remit.store.journal.run_stats import Tally, tallies
 
 GROUPINGS = ("day", "agent", "skill", "model")
@@ -184,6 +184,7 @@ class Oversight:
         notices = [notice for notice in messages.open(TERMINAL) if about in (None, notice.message.about)]
         if seen:
             for notice in notices:
+                messages.keep_for_next_turn(SHOWN, notice.key, notice.message, self._runtime.clock())
                 messages.close(notice)
         return notices
 

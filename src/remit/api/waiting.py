@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Unpack
 
 from remit.api import cards
@@ -32,6 +33,7 @@ class Questions:
 class CardOutcome:
     text: str
     choices: dict[str, str] = field(default_factory=dict)  # the answers that the card still takes, as in `Card`
+    next_card: Card | None = None  # the question that follows from the answer
 
 
 class Waiting:
@@ -58,6 +60,13 @@ class Waiting:
         citations = {f"run {member.id}" for member in tree}
         actions = [action for action in self._open_approvals() if action.title and self._origins(action) & citations]
         return Questions(actions, [*patches, *claims])
+
+    def since(self, time: datetime) -> Questions:
+        """List the approvals and patches that have come up since that time."""
+        runtime = self._runtime
+        approvals = [item for item in self._open_approvals() if runtime.journal.last_event_time(item.run) >= time]
+        patches = [cards.patch_card(runtime, item) for item in runtime.patches.pending() if item.time > time]
+        return Questions(approvals, patches)
 
     async def answer(self, key: str, choice: str, **options: Unpack[Options]) -> CardOutcome:
         """Answer the card with this key. `choice` is one of its `choices`, or of those of an earlier outcome."""
@@ -102,9 +111,7 @@ class Waiting:
                 confirmed = await self._memory.confirm(str(note.path), both=choice == cards.KEEP_BOTH, **options)
                 text = f"Confirmed: {note.card.gist}"
                 trust = self._runtime.labels.of(confirmed.path).trust
-            told = Message(
-                text=text, about=f"the owner's answer to an unverified claim: {text.partition(':')[0]}", trust=trust
-            )
+            told = Message(text=text, about="the owner's answer to an unverified claim", trust=trust)
             self._runtime.messages.keep_for_next_turn("", card.key, told, self._runtime.clock())
             return CardOutcome(text)
         return CardOutcome("Nothing was changed: that has been answered or edited since. /waiting shows what is left.")

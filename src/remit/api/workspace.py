@@ -169,7 +169,7 @@ class Workspace:
         text: str,
         *,
         after: str | Run | None = None,
-        attach: PathLike | Iterable[PathLike] = (),
+        attach: PathLike | Iterable[PathLike | PromptPart] = (),
         documents: Mapping[str, str] | None = None,
         critical: bool = False,
         agent: str | None = None,
@@ -246,16 +246,18 @@ class Workspace:
     def _read_inputs(
         self,
         text: str,
-        attach: PathLike | Iterable[PathLike],
+        attach: PathLike | Iterable[PathLike | PromptPart],
         documents: Mapping[str, str],
         untrusted: Mapping[str, str],
     ) -> tuple[PromptPart, ...]:
         runtime = self._runtime
-        files = [Path(attach)] if isinstance(attach, str | os.PathLike) else list(map(Path, attach))
+        attached = [attach] if isinstance(attach, str | os.PathLike) else list(attach)
+        files = [Path(item) for item in attached if not isinstance(item, PromptPart)]
         if files:
             refuse_denied(files, runtime.settings, runtime.layout, self.folder, runtime.tools)
         return (
             *(read_attachment(file, runtime.layout, runtime.labels, self.folder) for file in files),
+            *(item for item in attached if isinstance(item, PromptPart)),
             *(wrap_document(name, content) for name, content in documents.items()),
             *(wrap_document(name, content, Trust.UNTRUSTED) for name, content in untrusted.items()),
             *load_invoked_skill(text, runtime.layout, self.folder),

@@ -2,33 +2,30 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
-from remit.api import reminders
+from remit.api import cards, reminders
 from remit.api.attachments import ATTACHED, save_upload
+from remit.api.clients import typed_answers
 from remit.api.clients.channel_conversation import ChannelConversation
+from remit.api.clients.replied_message import holds_words
 from remit.api.types import Message, QueuedMessage
+from remit.api.waiting import Questions
 from remit.channels.base import ChatChannel, DeliveryError
+from remit.channels.chat_commands import HELP, ChatCommands, Command
 from remit.core.errors import NotFoundError, RemitError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.present import slash_commands
 from remit.present.text import describe_error
 from remit.service.channel_queues import ChannelQueues
-from remit.service.notifications import approval_message
+from remit.service.notifications import approval_message, card_message, question_messages
 from remit.service.service import Service, log
 
 MERGE_WAIT_SECONDS = 0.5  # seconds in which a forwarded message or another file may follow its comment
-HELP = "\n".join(
-    [
-        "Write as you would in the terminal, or send a file.",
-        *(f"/{name} - {text}" for name, text in slash_commands.offered_in("channel").items()),
-    ]
-)
 
 
 class Chat:
@@ -43,17 +40,8 @@ class Chat:
         self.channel = channel
         self._ordered_queue, self._urgent_queue = self._queues.incoming_queues(name)
         self._handling: dict[int, asyncio.Task[None]] = {}  # by the message's id
-        self._commands: dict[str, Callable[[QueuedMessage, str], Awaitable[str | None]]] = {
-            "help": self._show_help,
-            "new": self._start_conversation,
-            "stop": self._stop,
-            "clean": self._clean,
-            "jobs": self._manage_jobs,
-            "waiting": self._send_approvals,
-            "file": self._send_file,
-            "good": partial(self._rate_answer, True),
-            "bad": partial(self._rate_answer, False),
-        }
+        self._commands = ChatCommands(service, name, self._conversation)
+        self._handlers: dict[str, Command] = {**self._commands.by_name, "stop": self._stop}
 
     def admits(self, sender: str, text: str) -> bool:
         pairing = self._conversation.pairing
@@ -110,21 +98,41 @@ class Chat:
         text = queued.message.text.strip()
         slash = re.fullmatch(r"/(\w+)(?:@\w+)?(?:\s+(.*))?", text, re.S)
         command = slash_commands.resolve(slash[1].lower(), "channel") if slash else None
-        if slash and command in self._commands:  # /remember has no handler, since a run carries it out
-            return await self._commands[command](queued, slash[2] or "")
+        if slash and command in self._handlers:  # /remember has no handler, since a run carries it out
+            return await self._handlers[command](queued, slash[2] or "")
         if queued.channel == self._urgent_queue:
             verb, _, target = text.partition(" ")
-            return await self._on_button(verb, target)
+            return await self._on_button(queued.key, verb, target)
         if slash and not self._conversation.is_invocable(slash[1]):
             return f"There is no /{slash[1]} here.\n\n{HELP}"
         await asyncio.sleep(MERGE_WAIT_SECONDS)
+        queued = self._merge_followers(queued)
+        meant = self._find_questions_meant(queued)
+        if meant:
+            self.say(f"typed {queued.key}", "Typed words approve nothing, so this still waits. Use its buttons:")
+            return self._commands.send_questions(queued.key, meant)
         typing = asyncio.create_task(self._show_typing())
         try:
-            run = await self._run_turn(self._merge_followers(queued))
+            run = await self._run_turn(queued)
             self._service.report(self._name, run)
         finally:
             typing.cancel()
         return None
+
+    def _find_questions_meant(self, queued: QueuedMessage) -> Questions:
+        """Return the open questions that the message is only a typed yes or no to."""
+        message = queued.message
+        if message.files or message.quoted or self._conversation.has_run_for(queued.key):
+            return Questions()
+        forgetting = self._service.forgetting.open_cards(self._name)
+        last = None if message.replies_to else self._conversation.last_turn()
+        meant = typed_answers.questions_meant_by(self._workspace, message.text, last, forgetting)
+        if not message.replies_to:
+            return meant
+        return Questions(
+            [item for item in meant.approvals if holds_words(approval_message(item).text, message.replies_to)],
+            [item for item in meant.cards if holds_words(card_message(item).text, message.replies_to)],
+        )
 
     def _merge_followers(self, first: QueuedMessage) -> QueuedMessage:
         """Add the files and forwarded messages that came right after a message, unless its run has begun."""
@@ -147,8 +155,9 @@ class Chat:
 
     async def _run_turn(self, queued: QueuedMessage) -> Run:
         last = await self._conversation.prepare_turn(queued.key)
+        questions = question_messages(self._workspace.waiting.all()) if queued.message.replies_to else []
         return await self._service.drive(
-            lambda options: self._conversation.run_turn(queued.key, queued.message, last, **options)
+            lambda options: self._conversation.run_turn(queued.key, queued.message, last, questions, **options)
         )
 
     async def _show_typing(self) -> None:
@@ -157,11 +166,13 @@ class Chat:
                 await self.channel.busy(owner)
                 await asyncio.sleep(4)
 
-    async def _on_button(self, verb: str, target: str) -> str | None:
-        """Carry out a button: accept or decline a proposed change, or approve or reject a call."""
-        if verb in ("accept", "decline", "both", "revert"):
-            key = target if ":" in target else f"patch:{target}"  # as on a button that release 0.1 sent
-            return (await self._workspace.waiting.answer(key, verb)).text
+    async def _on_button(self, key: str, verb: str, target: str) -> str | None:
+        """Carry out a button: answer a card, or approve or reject a call."""
+        if verb in (cards.ACCEPT, cards.DECLINE) and ":" not in target:  # a button that is older than cards
+            target = f"{cards.PATCH}:{target}"
+        if target.partition(":")[0] in (cards.PATCH, cards.CLAIM, cards.ERASURE):
+            self._commands.send_outcome(key, target, await self._service.answer_card(self._name, target, verb))
+            return None
         if verb in ("approve", "reject"):
             return await self._answer_approval(target, approved=verb == "approve")
         if verb in reminders.BUTTON_VERBS:
@@ -188,17 +199,6 @@ class Chat:
         except NotFoundError:
             return "There is no such question any more."
 
-    async def _show_help(self, queued: QueuedMessage, argument: str) -> str:
-        return HELP
-
-    async def _start_conversation(self, queued: QueuedMessage, argument: str) -> str:
-        last = self._conversation.last_turn()
-        if last:
-            self._workspace.conversations.stop_jobs(last)
-            self._service.spawn(self._service.drive(lambda options: self._workspace.memory.promote(last, **options)))
-        self._conversation.pairing.set_conversation(None)
-        return "A new conversation."
-
     async def _stop(self, queued: QueuedMessage, argument: str) -> str:
         """Stop the work that this chat started, or else its conversation's run, whoever resumed that."""
         cancelled = []
@@ -213,30 +213,3 @@ class Chat:
             return "Nothing is running."
         await self._service.cancel(last.id)
         return "Stopped."
-
-    async def _clean(self, queued: QueuedMessage, argument: str) -> str:
-        last = self._conversation.last_turn()
-        if last:
-            self._workspace.clean(last)
-        return "The conversation now holds nothing below MEDIUM."
-
-    async def _manage_jobs(self, queued: QueuedMessage, argument: str) -> str:
-        return self._workspace.conversations.answer_jobs_command(self._conversation.last_turn(), argument)
-
-    async def _rate_answer(self, good: bool, queued: QueuedMessage, argument: str) -> str:
-        return await self._workspace.tending.judge(self._conversation.last_turn(), good, argument)
-
-    async def _send_approvals(self, queued: QueuedMessage, argument: str) -> str | None:
-        approvals = self._workspace.approvals()
-        for approval in approvals:
-            self._service.tell(self._name, f"{queued.key} {approval.id}", approval_message(approval))
-        self._service.wake()
-        return None if approvals else "Nothing waits for you."
-
-    async def _send_file(self, queued: QueuedMessage, argument: str) -> str | None:
-        path = self._conversation.sendable_file(argument)
-        if not path:
-            return "That is no file of the workspace. Write it as in /file today.md."
-        self._service.tell(self._name, queued.key, Message(files=(str(path),), is_news=False))
-        self._service.wake()
-        return None

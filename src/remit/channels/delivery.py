@@ -11,6 +11,7 @@ from remit.channels.chat import Chat
 from remit.channels.plugin_channel import PluginChannel
 from remit.core import registry
 from remit.core.plugin import Extension
+from remit.present.phone import without_terminal_commands
 from remit.present.text import describe_error
 from remit.service.channel_queues import ChannelQueues
 from remit.service.service import Service, log
@@ -116,7 +117,10 @@ class DeliveryQueue:
             channel = self._channels.get(name)
             if not channel:
                 raise DeliveryError("It is not in the settings.", hopeless=True)
-            for part in channel.parts(queued.message)[queued.parts_sent :]:
+            message = queued.message
+            if message.is_notice and isinstance(channel, ChatChannel):
+                message = message.model_copy(update={"text": without_terminal_commands(message.text)})
+            for part in channel.parts(message)[queued.parts_sent :]:
                 await channel.send(part, queued.key, self._queues.owner_in(name))
                 queued = self._messages.progress(replace(queued, parts_sent=queued.parts_sent + 1, tries=0))
         except (DeliveryError, OSError) as problem:

@@ -6,9 +6,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from remit.api.clients import typed_answers
+from remit.api.for_console.patch_review import PatchQueries
 from remit.api.setup import locate_and_configure
+from remit.api.waiting import Questions
 from remit.api.workspace import Workspace
-from remit.cli import chat_review, inputs
+from remit.cli import chat_review, inputs, questions
 from remit.cli.chat_reminders import showing_reminders
 from remit.cli.commands.actions import print_notices
 from remit.cli.commands.memory import CANNOT_BE_UNDONE, choose_erasure, print_erasure, print_kept
@@ -74,9 +77,9 @@ class Chat:
         say(f"Remit · {self._model_names()[0]} · {self._workspace.folder} · /help", "dim")
         if self._last:
             say(f"Going on from: {one_line(self._last.contract.intent, 70)}", "dim")
-        approvals = self._workspace.approvals()
-        if approvals:
-            say(f"Waiting for you: {counted(len(approvals), 'approval')}. See `remit approvals`.", "yellow")
+        count = len(self._workspace.approvals()) + len(PatchQueries(self._workspace).pending())
+        if count:
+            say(f"Waiting for you: {counted(count, 'question')}. See /waiting.", "yellow")
         notices = self._workspace.oversight.notices()
         if notices:
             say(f"While you were away: {counted(len(notices), 'notice')}. See /notices.", "yellow")
@@ -121,6 +124,9 @@ class Chat:
             raise UsageError(f"There is no /{slash[1]}. {advice}")
         elif text.startswith("!"):
             await self._run_command(text.removeprefix("!").removeprefix("!"), unconfined=text.startswith("!!"))
+        elif meant := typed_answers.questions_meant_by(self._workspace, text, self._last):
+            say("Typed words approve nothing here, so this still waits. Answer it below.", "yellow")
+            await self._ask_questions(meant)
         elif text:
             await self._ask(text)
 
@@ -162,12 +168,36 @@ class Chat:
         elif run.status is Status.WAITING:
             say("The call is still waiting. /resume asks again, and a new message withdraws the call.", "yellow")
         else:
-            patches = chat_review.patches_to_ask_about(workspace, run)
-            display.finish(run, "/resume", asked_next=[proposal.id for proposal, _ in patches])
+            left = workspace.waiting.left_by(run)
+            display.finish(run, "/resume", asked_next=run.patches)
             if run.trust < Trust.MEDIUM and not was_tainted:
                 say("This conversation is now tainted. /trust shows why, and /clean goes on without that.", "dim")
-            for proposal, diff in patches:
-                await chat_review.ask_about_patch(workspace, proposal, diff)
+            await self._ask_questions(left)
+
+    async def _ask_questions(self, asked: Questions) -> None:
+        """Ask about what waits. An answer to this conversation's own call goes on with its turn."""
+        own = [approval for approval in asked.approvals if self._last and approval.run == self._last.id]
+        cards = asked.cards
+        if own:
+            await self._run_turn(lambda options: self._workspace.resume(self._last, **options))
+            still_open = {card.key for card in self._workspace.waiting.all().cards} if cards else set()
+            cards = [card for card in cards if card.key in still_open]
+        others = Questions([approval for approval in asked.approvals if approval not in own], cards)
+        if await questions.ask_all(self._workspace, others, self._resume_other_run):
+            say("That still waits. /waiting asks again.", "dim")
+
+    async def _resume_other_run(self, work: Work) -> None:
+        display = Display(diff_of=self._workspace.conversations.diff_of)
+        run = await run_with_display(self._workspace, work, self._run_flags, display, self._automation, keep_jobs=False)
+        display.finish(run, None)
+
+    async def _slash_waiting(self, argument: str) -> None:
+        waiting = self._workspace.waiting.all()
+        if waiting:
+            say(f"{counted(len(waiting), 'question')}, one after another.", "dim")
+            await self._ask_questions(waiting)
+        else:
+            say("Nothing waits for you.", "dim")
 
     async def _slash_notices(self, argument: str) -> None:
         if not print_notices(self._workspace):
@@ -257,9 +287,7 @@ class Chat:
         say("The conversation now holds nothing below MEDIUM.", "dim")
 
     async def _slash_undo(self, argument: str) -> None:
-        run = next((turn for turn in self._turns_newest_first() if turn.can_be_undone), None)
-        if not run:
-            raise UsageError("This conversation has no changes to undo.")
+        run = self._workspace.conversations.turn_to_undo(self._last)
         print_undo(self._workspace.undo(run), self._workspace.folder, run)
 
     async def _slash_resume(self, argument: str) -> None:

@@ -1,10 +1,8 @@
-"""The chat's commands for reviewing work: /diff, /trust, patches, and the picker of /resume."""
+"""The chat's commands for reviewing work: /diff, /trust, and the picker of /resume."""
 
 from contextlib import suppress
-from pathlib import Path
 
 from remit.api import owner_named_files
-from remit.api.types import Proposal
 from remit.api.workspace import Workspace
 from remit.cli.ui import prompts
 from remit.cli.ui.terminal import print_table, say
@@ -48,40 +46,6 @@ async def review_trust(workspace: Workspace, last: Run | None, path: str) -> Non
         for file, content_hash in versions.items():
             workspace.oversight.confirm(file, content_hash)
         say("Confirmed.", "dim")
-
-
-def patches_to_ask_about(workspace: Workspace, run: Run) -> list[tuple[Proposal, str]]:
-    """List the patches to ask about at once, with their diffs: reminders, and changes to the project."""
-    patches = []
-    for proposal, diff in map(workspace.oversight.patch, run.patches):
-        is_in_project = not Path(proposal.patch.target).is_relative_to(workspace.path)
-        if proposal.status == "pending" and (is_in_project or _is_trigger(workspace, proposal)):
-            patches.append((proposal, diff))
-    return patches
-
-
-def _is_trigger(workspace: Workspace, proposal: Proposal) -> bool:
-    return Path(proposal.patch.target).parent == workspace.path / "triggers"
-
-
-async def ask_about_patch(workspace: Workspace, proposal: Proposal, diff: str) -> None:
-    prompts.print_preview(diff, stderr=True)
-    is_trigger = _is_trigger(workspace, proposal)
-    if is_trigger:
-        question = f"{one_line(proposal.patch.hypothesis, 200)}\nSet it?"
-        participle = "set"
-    else:
-        name = one_line(display_path(proposal.patch.target, workspace.folder))
-        question = f"{name} steers later runs, so the change is yours to make.\nApply it?"
-        participle = "applied"
-    if not await prompts.confirm(f"{question} [y]es or [n]o: "):
-        say(f"It is not {participle}. `remit patches accept {proposal.id}` would do that.", "dim")
-        return
-    workspace.oversight.accept(proposal.id)
-    if is_trigger and not workspace.triggers.served:
-        say("It is set. It fires only while `remit serve` runs, and that is not running.", "yellow")
-    else:
-        say(f"It is {participle}.", "dim")
 
 
 async def pick_conversation(workspace: Workspace, current: Run | None) -> Run | None:

@@ -168,6 +168,10 @@ class _Terminal:
                 from remit.cli.ui.prompts import ask_for_service
 
                 self._reply(reply=ask_for_service(frame["about"]))
+            elif frame.get("ask") == "choice":
+                from remit.cli.ui.prompts import choose_for_service
+
+                self._reply(reply=choose_for_service(*frame["about"]))
             else:
                 stream, text = (sys.stdout, frame["out"]) if "out" in frame else (sys.stderr, frame["err"])
                 self.is_printing = True

@@ -71,6 +71,11 @@ async def run_handed_command(service: Service, request: dict[str, Any], line: Cl
             return None
         return [Answer(**answer) if isinstance(answer, dict) else answer for answer in answers]
 
+    async def choose(question: str, words: list[str]) -> str | None:
+        async with service.slot_released():
+            word = await line.ask("choice", [question, words])
+        return str(word) if word in words else None
+
     async def work(options: Options) -> int:
         terminal.on = options["on"]
         return int(await command(*bound.args, **bound.kwargs))
@@ -98,6 +103,7 @@ async def run_handed_command(service: Service, request: dict[str, Any], line: Cl
         size=request["out"]["size"] or request["err"]["size"],
         approver=approver if request["attended"] else None,
         piped=base64.b64decode(piped),
+        choose=choose if request["attended"] else None,
     )
     remote.set(terminal)
     status = exit_status.INTERRUPTED

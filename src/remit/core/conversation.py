@@ -65,6 +65,9 @@ class Conversation:
         match payload:
             case ev.Started():
                 self._start_turn(payload, event)
+            case ev.ContextAdded():
+                for part in payload.pieces:
+                    self._note_taint(part.trust, part.name)
             case ev.InnerCallMade():
                 self._calls[payload.call] = Call(id=payload.call, name=payload.name, arguments=payload.arguments)
                 self.links.from_model(json.dumps(payload.arguments, ensure_ascii=False))

@@ -6,6 +6,7 @@ from typing import Literal
 FrontEnd = Literal["terminal", "console", "channel", "editor"]
 _TERMINAL: tuple[FrontEnd, ...] = ("terminal",)
 _CHANNEL: tuple[FrontEnd, ...] = ("channel",)
+_ALL_CHATS: tuple[FrontEnd, ...] = ("terminal", "channel", "console")
 _CHATS: tuple[FrontEnd, ...] = ("terminal", "channel")
 
 
@@ -24,19 +25,19 @@ COMMANDS = (
     SlashCommand(
         "jobs", "List background jobs. /jobs N shows a job's output, and /jobs stop N ends it.", (*_CHATS, "console")
     ),
-    SlashCommand("waiting", "Show the calls that wait for your approval.", _CHANNEL),
+    SlashCommand("waiting", "Show the calls, actions, patches and unverified claims that wait for you.", _ALL_CHATS),
     SlashCommand("file", "Send you a file from the workspace: /file PATH.", _CHANNEL),
     SlashCommand("trust", "Show what is tainted, and confirm it: /trust [PATH].", _TERMINAL),
     SlashCommand("compact", "Replace the conversation so far with a summary: /compact [WHAT TO KEEP].", _TERMINAL),
     SlashCommand("remember", "Keep a fact for later conversations: /remember TEXT.", (*_CHATS, "console", "editor")),
-    SlashCommand("forget", "Erase a fact for good, after showing what would go: /forget WORDS.", _TERMINAL),
-    SlashCommand("good", "Save the last answer as a good example.", _CHATS),
-    SlashCommand("bad", "Save the last answer as a mistake to learn from: /bad WHY.", _CHATS),
+    SlashCommand("forget", "Erase a fact for good, after showing what would go: /forget WORDS.", _ALL_CHATS),
+    SlashCommand("good", "Save the last answer as a good example.", _ALL_CHATS),
+    SlashCommand("bad", "Save the last answer as a mistake to learn from: /bad WHY.", _ALL_CHATS),
     SlashCommand("model", "Show the model, or change it: /model NAME.", _TERMINAL),
     SlashCommand("cost", "Show this conversation's tokens and cost.", _TERMINAL),
     SlashCommand("context", "Show what the model sees, and why.", _TERMINAL),
-    SlashCommand("clean", "Drop the web pages, mail and other text that tainted this conversation.", _CHATS),
-    SlashCommand("undo", "Restore the files that the last turn changed.", _TERMINAL),
+    SlashCommand("clean", "Drop the web pages, mail and other text that tainted this conversation.", _ALL_CHATS),
+    SlashCommand("undo", "Restore the files that the last turn changed.", _ALL_CHATS),
     SlashCommand(
         "resume", "Resume a stopped turn: /resume [--max-steps N]. /resume list picks another conversation.", _TERMINAL
     ),

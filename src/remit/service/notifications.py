@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from remit.api.cards import Card
+from remit.api.waiting import Questions
 from remit.api.workspace import Workspace
 from remit.core.events import Status
 from remit.core.formatting import fully_visible
@@ -33,6 +34,10 @@ def card_message(card: Card, *, is_news: bool = False) -> Message:
     buttons = card_buttons(card.key, card.choices)
     text = fully_visible(card.text)
     return Message(text=text, about=card.id, verbatim=True, buttons=buttons, trust=card.trust, is_news=is_news)
+
+
+def question_messages(questions: Questions) -> list[Message]:
+    return [*map(approval_message, questions.approvals), *map(card_message, questions.cards)]
 
 
 def card_buttons(key: str, choices: Mapping[str, str]) -> dict[str, str]:

@@ -9,8 +9,11 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any, Self, TypeVar
 
+from remit.api.cards import ERASURE
+from remit.api.clients.forget_dialogue import ForgetDialogue
 from remit.api.run_options import Options
 from remit.api.triggers import host_for
+from remit.api.waiting import CardOutcome, Questions
 from remit.api.workspace import Workspace
 from remit.core import events as ev
 from remit.core.base import digest
@@ -55,6 +58,7 @@ class Service:
             host_for(self.runtime, RunOptions(workspace.model, listener=partial(self._relay, "")))
         )
         self._recovery = Recovery(self.runtime)
+        self.forgetting = ForgetDialogue(workspace)
         self.on_tick: list[Callable[[], Awaitable[None]]] = []
         self.closing = False
         self._slots = asyncio.Semaphore(self.settings.service.parallel)
@@ -279,6 +283,17 @@ class Service:
     def tell_owner(self, text: str, about: str) -> None:
         """Leave the owner a notice, to be shown exactly as it is written."""
         self.tell(OWNER, f"{about}-{new_id()}", Message(text=text, about=about, verbatim=True, is_notice=True))
+
+    def waiting_in(self, channel: str) -> Questions:
+        """List all that waits for the owner, with the /forget that they have begun in this channel."""
+        questions = self.workspace.waiting.all()
+        return Questions(questions.approvals, [*self.forgetting.open_cards(channel), *questions.cards])
+
+    async def answer_card(self, channel: str, key: str, choice: str) -> CardOutcome:
+        """Carry out the button of a card that was shown in this channel."""
+        if key.startswith(f"{ERASURE}:"):
+            return await self.forgetting.answer(channel, key, choice)
+        return await self.workspace.waiting.answer(key, choice, on=partial(self._relay, ""))
 
     def receive_webhook(self, name: str, headers: Mapping[str, str], body: bytes) -> bool:
         """Queue a webhook's delivery for its trigger. Return False if the same delivery has come before."""

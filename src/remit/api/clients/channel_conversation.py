@@ -1,17 +1,20 @@
 """The owner's conversation in a chat channel: turn their messages into runs, and find the files that they ask for."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 from pathlib import Path
 from typing import Unpack
 
-from remit.api.attachments import is_invocable, read_attachment
+from remit.api.attachments import is_invocable, read_attachment, wrap_document
 from remit.api.clients.pairing import Pairing
+from remit.api.clients.replied_message import find_replied_message, holds_words
 from remit.api.run_options import Options
 from remit.api.workspace import Workspace
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError
 from remit.core.run import Run
 from remit.core.trust import Trust
+from remit.core.view import PromptPart
 from remit.engine.recorder import id_for
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import display_path
@@ -69,12 +72,17 @@ class ChannelConversation:
             self._workspace.clean(last)
         return last
 
-    async def run_turn(self, key: str, message: Message, after: Run | None, **options: Unpack[Options]) -> Run:
-        """Run the message as the conversation's next turn."""
+    async def run_turn(
+        self, key: str, message: Message, after: Run | None, questions: Iterable[Message], **options: Unpack[Options]
+    ) -> Run:
+        """Run the message as the conversation's next turn. It may be a reply to one of the open `questions`."""
         files = list(map(Path, message.files))
         readable = list(filter(self._can_attach, files))
         others = [display_path(path, self._workspace.folder) for path in files if path not in readable]
         quoted = dict(message.quoted)
+        replied = find_replied_message(self._runtime, message.replies_to, questions)
+        if message.replies_to and not replied:
+            quoted["the message that this answers"] = message.replies_to
         if others:
             quoted["files that came with it, and are not text"] = "\n".join(others)
         text = message.text or prompt(self._runtime.layout, "forwarded")
@@ -82,7 +90,7 @@ class ChannelConversation:
             return await self._workspace.run(
                 text,
                 after=after,
-                attach=readable,
+                attach=[*readable, *self._reply_parts(replied, message)],
                 untrusted=quoted,
                 key=f"{self._channel} {key}",
                 channel=self._channel,
@@ -91,6 +99,14 @@ class ChannelConversation:
         finally:
             if self.has_run_for(key):
                 self.pairing.set_conversation(self._run_id(key))
+
+    def _reply_parts(self, replied: PromptPart | None, message: Message) -> list[PromptPart]:
+        """Return the message that was replied to, and the words that the owner marked in it."""
+        parts = [replied] if replied else []
+        if message.marked:
+            trust = replied.trust if replied and holds_words(replied.text, message.marked) else Trust.UNTRUSTED
+            parts.append(wrap_document("the words that the owner marked in it", message.marked, trust))
+        return parts
 
     def _run_id(self, key: str) -> str:
         return id_for("request", f"{self._channel} {key}")

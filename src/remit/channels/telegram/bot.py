@@ -217,14 +217,15 @@ class Telegram:
         quoted = {}
         if is_forwarded and text:
             quoted["a forwarded message"] = text
-        answered = _text_of(message.get("quote") or message.get("reply_to_message") or {})
-        if answered:
-            quoted["the message that this answers"] = answered
+        replies_to = _text_of(message.get("reply_to_message") or {})
+        marked = _text_of(message.get("quote") or {})
         files = await self._save_files(inbox, key, message, by_owner=not is_forwarded)
         if files is None:
             return
         if text or files:
-            inbox.take(key, Message(text=own_text, quoted=quoted, files=tuple(files)))
+            inbox.take(
+                key, Message(text=own_text, quoted=quoted, files=tuple(files), replies_to=replies_to, marked=marked)
+            )
         else:
             inbox.say(key, "I can take text, pictures and files, but not that.")
 

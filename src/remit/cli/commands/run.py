@@ -9,8 +9,9 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from remit.api.run_options import Options
+from remit.api.waiting import Questions
 from remit.api.workspace import Workspace
-from remit.cli import exit_status, inputs
+from remit.cli import exit_status, inputs, questions
 from remit.cli.options import (
     NO_AUTOMATION,
     NO_FLAGS,
@@ -24,13 +25,14 @@ from remit.cli.options import (
 from remit.cli.run_display import Work, run_with_display
 from remit.cli.ui import json_lines, prompts, trees
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import is_attended
+from remit.cli.ui.terminal import is_attended, remote
 from remit.core.contract import TERMINAL
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 
 Continue = Annotated[bool, Parameter(name=("--continue", "-c"), help="Continue the latest conversation.")]
+ASKED_AFTER = (Status.DONE, Status.FAILED, Status.HALTED)  # not after Ctrl-C, or after "later"
 Pending = Coroutine[Any, Any, int]  # gives the exit status, whether the service or the command line awaits it
 
 
@@ -57,7 +59,18 @@ async def _run_and_report(
         for child in trees.find_unapplied(workspace.tree(result)):
             command = f"`remit land {child.id}{flags.workspace_arg}`"
             display.note(f"The {child.contract.agent} left staged writes. To apply them: {command}")
-    return display.finish(result, f"remit resume {result.id}{flags.workspace_arg}", print_result=print_result)
+    terminal = remote.get()
+    is_owner_there = bool(terminal.approver) if terminal else is_attended()
+    can_ask = is_owner_there and not (flags.json or automation.jsonl) and result.status in ASKED_AFTER
+    left = workspace.waiting.left_by(result) if can_ask else Questions()
+    resume = f"remit resume {result.id}{flags.workspace_arg}"
+    status = display.finish(result, resume, asked_next=[card.id for card in left.cards], print_result=print_result)
+    postponed = await questions.ask_all(
+        workspace, left, lambda answer: _run_and_report(workspace, answer, flags, run_flags, automation)
+    )
+    if postponed:
+        display.note(f"That still waits. To answer it later: /waiting in `remit{flags.workspace_arg}`")
+    return status
 
 
 def _find_previous_turn(workspace: Workspace, continuing: bool, after: str | None) -> Run | None:

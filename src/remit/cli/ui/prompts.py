@@ -42,9 +42,10 @@ def show(approval: Approval, *, stderr: bool = True) -> None:
         say(f"Above: {approval.tool} {target}. It asks because {approval.reason}.", "yellow", stderr=stderr)
 
 
-def print_preview(preview: str, *, stderr: bool) -> None:
+def print_preview(preview: str, *, stderr: bool, is_diff: bool | None = None) -> None:
     out = console(stderr=stderr)
-    is_diff = preview.startswith("--- ") or "\n@@ " in preview
+    if is_diff is None:
+        is_diff = preview.startswith("--- ") or "\n@@ " in preview
     for text in fully_visible(preview).split("\n"):
         style = diff_style(text) if is_diff else "bold"
         out.print(Text.assemble(("  │ ", "dim"), (text, style)), soft_wrap=True)
@@ -96,6 +97,19 @@ def _discard_typed_keys() -> None:
 async def confirm(question: str) -> bool:
     _discard_typed_keys()
     return (await ask(question) or "").lower() in ("y", "yes", "ok")
+
+
+async def choose(question: str, words: list[str]) -> str | None:
+    """Return the word that the owner types, or whose first letter they type. Anything else means "later"."""
+    _discard_typed_keys()
+    typed = (await ask(question) or "").lower()
+    return next((word for word in words if typed in (word, word[0])), None)
+
+
+def choose_for_service(question: str, words: list[str]) -> str | None:
+    with suppress(Interrupted):
+        return run_blocking(choose(question, words))
+    return None
 
 
 async def approver(approvals: list[Approval]) -> Answers | None:

@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 import textwrap
-from collections.abc import Awaitable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,7 @@ class Remote:
     approver: "Approver | None"  # if somebody is there
     piped: bytes = b""
     on: Listener = ignore
+    choose: Callable[[str, list[str]], Awaitable[str | None]] | None = None  # `prompts.choose`, if somebody is there
 
 
 remote: ContextVar[Remote | None] = ContextVar("remote", default=None)

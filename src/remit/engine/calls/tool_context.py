@@ -16,7 +16,7 @@ from remit.core.policy import Action
 from remit.core.secrets import Secrets
 from remit.core.tool import Effect, Output, ToolContext
 from remit.core.trust import Trust
-from remit.engine import conversation_claims
+from remit.engine import conversation_claims, deliveries
 from remit.engine.changes.trust_labels import label_write
 from remit.engine.run_context import RunContext
 from remit.engine.shell import shared_tmp
@@ -111,7 +111,9 @@ class CallContext:
         if handle == HISTORY:
             hidden = self.context.recorder.view_builder.hidden
             return Output(transcript(hidden), trust=min((entry.trust for entry in hidden), default=Trust.HIGH))
-        output = self.context.recorder.conversation.outputs.get(handle)
+        output = self.context.recorder.conversation.outputs.get(handle) or deliveries.read_delivery(
+            self.context, handle
+        )
         if not output:
             raise ToolError(f"This conversation has no {handle}.")
         return output

@@ -18,6 +18,7 @@ TERMINAL = "terminal"
 DESKTOP = "desktop"
 INCOMING = "from:"  # begins the name of a queue of what the owner sent
 KEPT = "sent:"  # begins the name of the copies of what a channel was sent, which the next turn is told of
+SHOWN = "shown"  # as the channel of such a copy: the owner has had the terminal show this notice
 PAIRED = "paired:"  # begins the mark that names a chat channel's owner
 KEYS_KEPT = timedelta(days=30)
 COPIES_KEPT = timedelta(days=7)
@@ -39,6 +40,7 @@ class Message(Record):
     is_news: bool = True  # it is no part of a conversation, so the owner's next turn is told of it
     is_notice: bool = False  # these are Remit's own words, which may advise a terminal command
     replies_to: str = ""  # the text of the message that the owner answered with this one
+    marked: str = ""  # the part of that text that they selected
 
 
 @dataclass(frozen=True)

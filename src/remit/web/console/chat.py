@@ -8,6 +8,7 @@ from remit.api.attachments import ATTACHED, save_upload
 from remit.api.for_console.library_listing import is_run_command, list_own_agents
 from remit.api.for_console.workspace_files import WorkspaceFiles
 from remit.api.types import Proposal
+from remit.api.waiting import Questions
 from remit.api.workspace import Workspace
 from remit.core.base import fingerprint
 from remit.core.contract import CONSOLE
@@ -15,6 +16,7 @@ from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
 from remit.core.run import Run
 from remit.present import slash_commands
+from remit.web.console import chat_commands
 from remit.web.console.render import url
 from remit.web.console.request import ActionResult, ConsoleRequest, Page, route
 
@@ -25,7 +27,7 @@ THREADS_PER_PAGE = 30
 @route("GET /chat")
 async def show_new_chat(request: ConsoleRequest) -> Page:
     values = {"turns": [], "last": None, "can_stop": False, "agents": list_own_agents(request.workspace)}
-    return Page("chat", await _list_threads(request, "") | values)
+    return Page("chat", await _list_threads(request, "") | _list_questions(request, []) | values)
 
 
 @route("GET /chat/{run}")
@@ -46,7 +48,7 @@ async def show_chat(request: ConsoleRequest, run: str) -> Page:
         "draft": request.live_updates.drafts.get(last.id),
         "can_stop": request.runs.can_stop(last.id),
     }
-    return Page("chat", await _list_threads(request, last.id) | values)
+    return Page("chat", await _list_threads(request, last.id) | _list_questions(request, turns) | values)
 
 
 async def _list_threads(request: ConsoleRequest, current_run: str) -> dict[str, object]:
@@ -63,6 +65,18 @@ async def _list_threads(request: ConsoleRequest, current_run: str) -> dict[str, 
         "current_thread": current_thread,
         "listing": "q" in request.fields or bool(before),
     }
+
+
+def _list_questions(request: ConsoleRequest, turns: list[Run]) -> dict[str, object]:
+    """Return the template's values for what waits: under each turn what it left, and at the end the rest if asked."""
+    waiting = request.workspace.waiting
+    left = {turn.id: waiting.left_by(turn) for turn in turns if turn.status not in (Status.RUNNING, Status.WAITING)}
+    shows_all = bool(request.text("waiting"))
+    others = Questions(cards=request.service.forgetting.open_cards(CONSOLE))
+    if shows_all:
+        others = request.service.waiting_in(CONSOLE)
+        left = {}
+    return {"left": left, "others": others, "shows_all": shows_all}
 
 
 def _find_patches(workspace: Workspace, turns: list[Run]) -> dict[str, Proposal]:
@@ -83,9 +97,9 @@ async def send_message(request: ConsoleRequest) -> ActionResult:
     uploads = request.uploads()
     if not text:
         raise UsageError("Say what to do with the attachment." if uploads else "Say what you want done.")
-    command, _, argument = text.partition(" ")
-    if command == "/jobs":
-        return ActionResult(request.workspace.conversations.answer_jobs_command(_find_last_turn(request), argument))
+    result = await chat_commands.answer_without_a_run(request, text, _find_last_turn(request), has_files=bool(uploads))
+    if result:
+        return result
     attached = [(upload.filename, upload.size) for upload in uploads]
     key = fingerprint(request.text("once") or request.runs.now(), text, attached)
     run_id = request.runs.id_for_key(key)

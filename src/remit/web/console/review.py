@@ -10,6 +10,7 @@ from remit.api.file_editor import text_of
 from remit.api.for_console.patch_review import PatchQueries
 from remit.api.run_options import Options
 from remit.api.types import Approval, Proposal
+from remit.core.contract import CONSOLE
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.formatting import visible
 from remit.core.run import Run
@@ -99,6 +100,12 @@ def _read_edited_arguments(request: ConsoleRequest, approval: Approval) -> dict[
             except (ValueError, RecursionError) as error:
                 raise UsageError(f"{name} is not valid JSON: {error}. Nothing was run.") from error
     return None if arguments == approval.arguments else arguments
+
+
+@route("POST /cards")
+async def answer_card(request: ConsoleRequest) -> ActionResult:
+    outcome = await request.service.answer_card(CONSOLE, request.text("key"), request.text("choice"))
+    return ActionResult(outcome.text)
 
 
 @route("GET /patches/{patch}")

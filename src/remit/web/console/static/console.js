@@ -317,7 +317,7 @@ function afterSending({ values, files }, { said, to }) {
   once = nonce();
   if (to) {
     history.replaceState(null, "", to);
-    byId("after").value = to.split("/").pop();
+    byId("after").value = location.pathname.split("/")[2] ?? "";
   }
   scrollToEnd();
   say(said);
