@@ -18,7 +18,7 @@ async def test_a_skill_is_read_and_accepted_in_the_chat(root, scripted, browse, 
     assert await axe(tab.page) == []
     await tab.send("yes")
     await tab.shows("Use its buttons", "#said")
-    await tab.shows("print(1)", "#waiting")
+    await tab.shows("print(1)", "#questions")
     await tab.press("Accept")
     await tab.shows("Nothing waits for you")
     assert all((root / path).read_text() == text for path, text in files.items())
@@ -42,7 +42,7 @@ async def test_waiting_undo_and_forget(root, scripted, browse):
     await keep(workspace, "My locker code is ZX4417")
     tab = await browse(workspace, "/chat")
     await tab.send("/waiting")
-    await tab.shows("Be brief.", "#waiting")
+    await tab.shows("Be brief.", "#questions")
     await tab.press("Turn down")
     await tab.shows("Turned down", "#said")
     await tab.send("Write a")
@@ -51,7 +51,7 @@ async def test_waiting_undo_and_forget(root, scripted, browse):
     await tab.send("/undo")
     await tab.shows("Removed a", "#said")
     await tab.send("/forget locker code")
-    await tab.shows("ZX4417", "#waiting")
+    await tab.shows("ZX4417", "#questions")
     await tab.press("Forget it")
     await tab.shows("Forgotten.", "#said")
     assert not workspace.memory.overview().resident
