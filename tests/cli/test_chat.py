@@ -179,9 +179,9 @@ def test_a_change_to_the_projects_instructions_is_asked_about_at_once(terminal, 
     monkeypatch.chdir(project)
     cli.script(("write", {"path": "AGENTS.md", "content": "Use tabs.\n"}), "Proposed.")
     chat = terminal()
-    enter(chat, "Note that we use tabs", "+Use tabs.")
+    enter(chat, "Note that we use tabs", "AGENTS.md (new):")
     assert not (project / "AGENTS.md").exists()
-    enter(chat, "y", "It is applied.")
+    enter(chat, "y", "Accepted")
     leave(chat)
     assert (project / "AGENTS.md").read_text() == "Use tabs.\n"
 

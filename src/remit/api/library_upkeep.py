@@ -192,7 +192,11 @@ class Maintenance:
             subject, proposal = await self.add_case(run, fault="" if good else verdict.why)
         except RemitError as error:
             return f"Noted, but not as a case. {error}"
-        return f"Noted, and kept as a case of {subject.name} (patch {proposal.id})."
+        text = f"Noted, and kept as a case of {subject.name} (patch {proposal.id})."
+        foreign_skill = next(list_skills_used(runtime.journal, verdict.run, ()), None)
+        if foreign_skill and subject.kind == "agent":
+            text += f" The skill {foreign_skill} is not the workspace's own, so it can have no cases."
+        return text
 
     def advice(self) -> list[str]:
         """List what has got worse, what has had trouble, and what could become a skill."""

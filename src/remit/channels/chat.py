@@ -109,7 +109,7 @@ class Chat:
         queued = self._merge_followers(queued)
         meant = self._find_questions_meant(queued)
         if meant:
-            self.say(f"typed {queued.key}", "Typed words approve nothing, so this still waits. Use its buttons:")
+            self.say(f"typed {queued.key}", f"{typed_answers.STILL_WAITS} Use its buttons to answer it.")
             return self._commands.send_questions(queued.key, meant)
         typing = asyncio.create_task(self._show_typing())
         try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from remit.api.clients.channel_conversation import ChannelConversation
 from remit.api.types import Message, QueuedMessage
 from remit.api.waiting import CardOutcome, Questions
+from remit.core.formatting import one_line
 from remit.present import slash_commands
 from remit.present.undo_report import describe_undo
 from remit.service.channel_queues import ChannelQueues
@@ -48,7 +49,8 @@ class ChatCommands:
         for message in messages[:MOST_QUESTIONS]:
             self._send(f"{key} {message.about}", message)
         if len(messages) > MOST_QUESTIONS:
-            return f"{len(messages) - MOST_QUESTIONS} more wait. Answer some of these, and /waiting shows the next."
+            others = [f"- {one_line(message.text, 100)}" for message in messages[MOST_QUESTIONS:]]
+            return "\n".join(["These wait too. Answer some above, and /waiting shows them in full.", *others])
         return None
 
     def send_outcome(self, key: str, card_key: str, outcome: CardOutcome) -> None:

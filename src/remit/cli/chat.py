@@ -125,7 +125,7 @@ class Chat:
         elif text.startswith("!"):
             await self._run_command(text.removeprefix("!").removeprefix("!"), unconfined=text.startswith("!!"))
         elif meant := typed_answers.questions_meant_by(self._workspace, text, self._last):
-            say("Typed words approve nothing here, so this still waits. Answer it below.", "yellow")
+            say(typed_answers.STILL_WAITS, "yellow")
             await self._ask_questions(meant)
         elif text:
             await self._ask(text)

@@ -205,8 +205,8 @@ async def test_an_unsent_message_outlasts_a_visit_elsewhere_and_a_sent_one_does_
 
 async def test_a_command_of_the_terminal_is_not_left_to_the_model(scripted, browse):
     tab = await browse(workspace := scripted("Done."), "/chat")
-    await tab.send("/undo")
-    await tab.shows("There is no /undo here", "#failed")
+    await tab.send("/diff")
+    await tab.shows("There is no /diff here", "#failed")
     assert not workspace.runs()
 
 

@@ -12,6 +12,7 @@ from remit.core.run import Run
 from remit.store.fs.layout import DEFAULTS
 
 LONGEST_WORD_BYTES = 12
+STILL_WAITS = "Typed words approve nothing, so this still waits. If you meant something else, say what."
 
 
 def questions_meant_by(workspace: Workspace, text: str, last: Run | None, just_asked: Sequence[Card] = ()) -> Questions:

@@ -43,7 +43,7 @@ async def answer_without_a_run(
             return ActionResult("The conversation now holds nothing below MEDIUM.")
     forgetting = request.service.forgetting.open_cards(CONSOLE)
     if not (has_files or is_running) and typed_answers.questions_meant_by(workspace, text, last, forgetting):
-        said = "Typed words approve nothing, so this still waits. Use its buttons."
+        said = f"{typed_answers.STILL_WAITS} Use its buttons to answer it."
         return ActionResult(said, _address_of_waiting(last))
     return None
 
