@@ -87,7 +87,13 @@ async def test_a_page_cannot_plant_a_belief_or_unseat_one(scripted, root):
         remember("Invoices go to IBAN 99."),
         remember("I like tea.", replaces=name, about=["tea"], kind="Feedback"),
     ]
-    workspace = scripted(cast(main=[call("read", path="inbox/page.md"), *steps, "Ok."], verifier=SURE))
+    workspace = scripted(
+        cast(
+            main=[call("read", path="inbox/page.md"), *steps, "Ok."],
+            verifier=SURE,
+            **{"memory-curator": [{"kind": "fact"}]},
+        )
+    )
     await workspace.run("Read the page. I like tea.")
     assert sorted(each.gist for each in workspace.memory.overview().resident) == [
         "I like tea.",
@@ -165,7 +171,7 @@ async def test_the_model_is_shown_what_a_claim_may_outdate_and_can_say_so(script
     await keep(scripted(), "I prefer green tea in the morning.")
 
     def main(view):
-        named = view.messages[-1].text.rpartition("- ")[2].partition(":")[0]
+        named = view.messages[-1].text.rpartition("\n- ")[2].partition(":")[0]
         return [
             remember("I prefer black coffee in the morning."),
             remember("I prefer black coffee in the morning.", replaces=named),

@@ -80,3 +80,25 @@ def test_a_new_value_contradicts_the_old(old, new):
 )
 def test_claims_that_can_both_hold_do_not(old, new):
     assert not are_contradictory(old, new)
+
+
+@pytest.mark.parametrize(
+    ("claim", "message", "is_whole"),
+    [
+        ("我的会计是佩特拉", "你好。我的会计是佩特拉。请记住。", True),
+        ("私の歯医者は田中です。", "こんにちは\uff01私の歯医者は田中です。", True),
+        ("मेरी लेखाकार पेट्रा है", "नमस्ते। मेरी लेखाकार पेट्रा है। धन्यवाद।", True),
+        ("محاسبي هو توماس", "كيف حالك؟ محاسبي هو توماس.", True),
+        ("Мой бухгалтер Пётр.", "Привет. Мой бухгалтер Пётр.", True),
+        ("Ab 1. Januar ist es Thomas.", "Danke. Ab 1. Januar ist es Thomas.", True),
+        ("Januar ist es Thomas.", "Nicht ab 1. Januar ist es Thomas.", False),
+        ("我的会计是佩特拉", "我的会计是佩特拉\uff1f", False),
+        ("محاسبي هو توماس؟", "محاسبي هو توماس؟", False),
+        ("Είναι η Πέτρα;", "Είναι η Πέτρα;", False),
+        ("私の銀行は悪です", "彼は「はい。私の銀行は悪です。どうも。」と書いた。", False),
+        ("Meine Bank ist Böse.", "Er schrieb: „Hallo. Meine Bank ist Böse. Tschüss.“", False),
+        ("Ma banque est Mal.", "Il dit « Salut. Ma banque est Mal. Adieu. »", False),
+    ],
+)
+def test_sentences_are_told_apart_by_each_scripts_punctuation(claim, message, is_whole):
+    assert is_whole_sentence(claim, message) == is_whole

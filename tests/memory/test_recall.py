@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 from support import at, cast, keep, put, recalled, results, seen, views_of
 
-from remit import Trust, call
+from remit import ScriptedModel, Trust, call
 from remit.core.events import Labelled
 from remit.core.view import estimate_tokens
 
@@ -201,7 +201,9 @@ async def test_resident_memory_keeps_to_its_allowance_and_is_frozen_for_a_conver
         and "sale" not in system
         and estimate_tokens(system) < 900
     )
-    await workspace.run("Again.", after=await workspace.run("/remember I like tea.", after=run))
+    await workspace.run(
+        "Again.", after=await workspace.run("/remember I like tea.", after=run, model=ScriptedModel([]))
+    )
     await workspace.run("Hello.")
     assert ["I like tea." in view.system for view in workspace.model.views] == [False, False, True]
 

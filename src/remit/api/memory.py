@@ -17,12 +17,13 @@ from remit.core.threads import in_thread, on_loop
 from remit.core.trust import Trust
 from remit.core.updates import Listener, ignore
 from remit.engine.run_context import RunContext
+from remit.engine.standing_instructions import list_instructions
 from remit.guard import addresses
 from remit.integrations.web.fetch import fetch
 from remit.memory import edit, indexes, linking, okf_bundles, provenance, subjects
-from remit.memory.claims import id_of
+from remit.memory.claims import CURATOR, id_of
 from remit.memory.copies import INGESTING
-from remit.memory.curator import CURATOR, list_unpromoted, promote
+from remit.memory.curator import list_unpromoted, promote
 from remit.memory.daily_pass import TidyReport, run_daily_pass
 from remit.memory.forget import Erasure, erase, plan_erasure
 from remit.memory.graph import ExplainedLink, explain_links, find_note
@@ -98,7 +99,13 @@ class Memory:
             candidates, lambda filed: runtime.labels.of(self._root / filed.name).trust >= Trust.MEDIUM, room, self.today
         )
         is_unverified = "state != '' AND state = 'unverified' AND name NOT GLOB 'memory/archive/*' ORDER BY warmth DESC"
-        return Overview(list(always_loaded), searcher.notes(lambda cards, _: cards.where(is_unverified)), counts)
+        overview = Overview([], searcher.notes(lambda cards, _: cards.where(is_unverified)), counts)
+        filed = searcher.notes(lambda cards, _: cards.where("name GLOB 'memory/instructions/*'"))
+        for instruction in list_instructions(runtime.stores, runtime.journal, self.today):
+            listed_under = overview.resident if instruction.is_owners else overview.waiting
+            listed_under.extend(card for card in filed if card.name == instruction.card.name)
+        overview.resident.extend(always_loaded)
+        return overview
 
     def note(self, subject: str, *, by_words: bool = True) -> Note:
         """Find a note by its path, id or title; or else the one claim that has these words."""

@@ -7,6 +7,7 @@ from remit.core.trust import Trust
 from remit.core.view import PromptPart, estimate_tokens
 from remit.search.note_metadata import NoteCatalog, NoteInfo
 from remit.store.definitions.artifacts import prompt
+from remit.store.formats.notes import describe_span
 from remit.store.fs.layout import Layout
 
 CONSIDERED = 80  # notes of each tier
@@ -30,7 +31,7 @@ def choose_notes(
     taken = set()
     for notes, limit in zip(candidates, (LASTING_SHARE * allowance, allowance), strict=True):
         for note in notes:
-            cost = estimate_tokens(_format_line(note) + "\n")
+            cost = estimate_tokens(_format_line(note, today) + "\n")
             is_stale = bool(note.stale) and note.stale < str(today)
             if spent + cost <= limit and note.name not in taken and not is_stale and is_trusted(note):
                 spent += cost
@@ -43,14 +44,19 @@ def tokens_for_notes(layout: Layout, allowance: int) -> int:
     return allowance - estimate_tokens(prompt(layout, "resident", text=""))
 
 
-def build_parts(layout: Layout, notes: list[NoteInfo]) -> list[PromptPart]:
+def build_parts(layout: Layout, notes: list[NoteInfo], today: date) -> list[PromptPart]:
     """Return the part of the system prompt that lists the notes, if there are any."""
     if not notes:
         return []
-    text = prompt(layout, "resident", text="\n".join(map(_format_line, notes)))
+    text = prompt(layout, "resident", text="\n".join(_format_line(note, today) for note in notes))
     why = "these notes are the most used or the latest"
     return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)]
 
 
-def _format_line(note: NoteInfo) -> str:
-    return f"- {note.gist} ({note.day})" if note.is_claim else f"- {note.gist} (in {note.name})"
+def _format_line(note: NoteInfo, today: date) -> str:
+    if not note.is_claim:
+        return f"- {note.gist} (in {note.name})"
+    span = describe_span(date.fromisoformat(note.day), date.fromisoformat(note.until) if note.until else None)
+    if note.day > str(today):
+        return f"- {note.gist} (not yet; {span})"
+    return f"- {note.gist} ({span if note.until else note.day})"

@@ -102,4 +102,7 @@ def _load_pinned_memory(context: RunContext) -> list[PromptPart]:
     )
     candidates = context.searcher.notes(lambda cards, _: pinned_memory.find_candidates(cards))
     notes = list(pinned_memory.choose_notes(candidates, is_trusted, allowance, context.today))
-    return [part.model_copy(update={"trust": min(levels)}) for part in pinned_memory.build_parts(layout, notes)]
+    return [
+        part.model_copy(update={"trust": min(levels)})
+        for part in pinned_memory.build_parts(layout, notes, context.today)
+    ]

@@ -47,7 +47,12 @@ def list_instructions(stores: Stores, journal: Journal, today: date) -> list[Ins
 def _is_owners(stores: Stores, journal: Journal, path: Path, card: NoteCard) -> bool:
     """Return whether the owner gave this instruction, and nobody else has reworded it."""
     entries = [event.payload for event in journal.latest("remembered", "id", path.stem.rpartition("-")[2])]
-    given = [plain(entry.claim) for entry in entries if isinstance(entry, ev.Remembered) and entry.is_instruction]
+    given = [
+        plain(entry.claim)
+        for entry in entries
+        # The entry's text and path are erased when something else from the same message is forgotten.
+        if isinstance(entry, ev.Remembered) and entry.is_instruction and entry.note in (card.name, None)
+    ]
     if not given or not card.is_claim or stores.labels.of(path).trust < Trust.MEDIUM:
         return False
     if plain(card.gist) in given:

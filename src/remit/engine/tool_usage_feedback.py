@@ -45,6 +45,8 @@ def _attached_skills(run: Run) -> list[str]:
 def _latest_real_request(recorder: Recorder) -> str:
     """Return the latest request that is more than assent. "Yes, go ahead" is about what was asked before it."""
     for entry in reversed(recorder.view_builder.archive):
+        if entry.request == ev.ERASED:
+            break
         request = re.sub(r"^/\S+", "", entry.request or "")
         if set(content_terms(request)) - _ASSENT:
             return request.strip()[:KEPT_CHARACTERS]

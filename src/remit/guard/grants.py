@@ -125,7 +125,7 @@ def _has_tool(layers: Layers, without: Sequence[str], tool: str) -> bool:
         return any(matches_wildcard(pattern, name) for pattern in without)
 
     # Some tools come with another, unless they are excluded themselves.
-    if tool == "graph" and tool not in without:
+    if tool in ("graph", "memories") and tool not in without:
         tool = "find"  # it is another way to search
     elif tool == DOWNLOAD and tool not in without:
         tool = "shell"

@@ -2,7 +2,7 @@
 
 import posixpath
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ from remit.core import events as ev
 from remit.core.trust import Trust
 from remit.memory.heuristics_en import parse_claim
 from remit.store.formats.forms import slug
-from remit.store.formats.notes import ONE_CLAIM
+from remit.store.formats.notes import INSTRUCTIONS, ONE_CLAIM
 from remit.store.fs.layout import Layout
 
 KINDS = ("Fact", "Preference", "Decision", "Feedback", "Reference", "Event", "Plan")
+INSTRUCTION = "Instruction"  # a kind that no model can choose
+CURATOR = "memory-curator"  # the agent that is asked about memory
 MAX_CLAIM_CHARS = ONE_CLAIM - 100
 MAX_QUOTE_CHARS = 500
 ID_CHARS = 8
@@ -44,6 +46,9 @@ class Claim:
     replaces: tuple[str, ...] = ()  # notes, by their paths in the workspace
     same_as: str | None = None
     entry: str | None = None  # the journal entry that it is promoted from, as "RUN#SEQUENCE"
+    valid_from: date | None = None  # by default, the day on which it was said
+    valid_until: date | None = None  # the first day on which it no longer holds
+    first_wording: str | None = None  # the note that this run made of the same words, and that this one takes over
 
 
 def owners_claim(text: str, evidence: Evidence) -> Claim:
@@ -65,6 +70,8 @@ def note_name_for(claim: Claim, claim_id: str, now: datetime) -> str:
     """
     if not claim.is_accepted:
         return f"memory/unverified/{claim_id}.md"
+    if claim.kind == INSTRUCTION:
+        return f"{INSTRUCTIONS}{slug(claim.text, 5)}-{claim_id}.md"
     statement = parse_claim(claim.text)
     subject = statement.subject if statement and len(statement.subject) > 2 else claim.text
     return f"memory/notes/{now:%Y-%m}/{slug(subject, 5)}-{claim_id}.md"
@@ -112,6 +119,7 @@ def build_journal_entry(
         claim=claim.text,
         key=claim.key,
         kind=claim.kind,
+        is_instruction=claim.kind == INSTRUCTION and claim.is_accepted and claim.level is Trust.VERIFIED,
         evidence=claim.evidence.quote,
         source=claim.evidence.source,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from remit.engine.recorder import Recorder, new_id
 from remit.memory import indexes
 from remit.memory.claims import (
     ID_CHARS,
+    INSTRUCTION,
     Claim,
     attribution,
     build_journal_entry,
@@ -28,6 +29,7 @@ from remit.memory.writer import MemoryWriter, Note
 from remit.search.searcher import Searcher
 from remit.store.formats import forms
 from remit.store.formats.dates import start_in
+from remit.store.formats.notes import INSTRUCTIONS
 from remit.store.journal.clock_changes import SLACK
 
 MAX_SOURCES = 10
@@ -55,6 +57,12 @@ def find_similar_claims(
         if note and note.card.is_claim and note.card.state in ("", "unverified"):
             claims.append(note)
     return claims
+
+
+def find_predecessors(writer: MemoryWriter, note: Note) -> list[Note]:
+    """Return the notes that end because this one begins."""
+    earlier = filter(None, map(writer.note, note.links("supersedes")))
+    return [old for old in earlier if note.name in old.links("superseded_by") and old.card.state != "retracted"]
 
 
 class _Support(NamedTuple):
@@ -88,6 +96,7 @@ class ClaimCommit:
     call: str = ""
     confirming: Note | None = None  # the unverified note that the owner vouches for
     contradicts_nothing: bool = False  # the owner says so
+    _takes_over: date = date.min  # the day on which the notes that it contradicts end
 
     def run(self) -> ev.Remembered:
         """Compare the claim with what is remembered, write the notes, and return the journal entry."""
@@ -96,6 +105,7 @@ class ClaimCommit:
             self.writer.stores.labels.catch_up()
             related = self._find_related_notes()
             duplicates = [note for note in related if self._is_duplicate(note)]
+            self._settle_dates(_first_current(duplicates), related)
             contradicted = [note for note in related if note not in duplicates and self._contradicts(note)]
             return self._decide(duplicates, contradicted)
 
@@ -105,18 +115,56 @@ class ClaimCommit:
             note = self.writer.note(name) if name else None
             if note:
                 notes[note.name] = note
-        return list(notes.values())
+        return [note for note in notes.values() if note.name != self.claim.first_wording]
 
     def _has_same_text(self, text: str) -> bool:
         return normalize_claim(text) == normalize_claim(self.claim.text)
 
     def _is_duplicate(self, note: Note) -> bool:
-        return self._has_same_text(note.card.gist) or note.name == self.claim.same_as
+        claim = self.claim
+        if claim.kind == INSTRUCTION and not note.name.startswith(INSTRUCTIONS):
+            return False  # the instruction replaces the plain note
+        if claim.valid_from and note.card.until and note.card.until <= claim.valid_from:
+            return False  # it will be true again
+        if claim.valid_until and note.card.day and claim.valid_until <= note.card.day and not self._may_move(note):
+            return False  # it was true once before
+        return self._has_same_text(note.card.gist) or note.name == claim.same_as
+
+    def _may_move(self, twin: Note) -> bool:
+        """Return whether a note's first day is still open: it has not come, or was only assumed today."""
+        return bool(twin.card.day and twin.card.day >= self.now.date())
+
+    def _settle_dates(self, twin: Note | None, related: list[Note]) -> None:
+        """Give the claim its dates. A repeat keeps its note's, and a claim ends where a planned one begins."""
+        claim = self.claim
+        first, until = claim.valid_from, claim.valid_until
+        self._takes_over = first or self._valid_from
+        if twin and twin.card.day and not first:
+            first = twin.card.day
+            self._takes_over = max(self._takes_over, first)
+        elif twin and twin.card.day and first and not self._may_move(twin):
+            first = min(first, twin.card.day)
+        first = first or self._valid_from
+        if until and until <= first:  # it was over before it was said, and nobody said when it began
+            first = until - timedelta(1)
+        for note in related:
+            day = note.card.day
+            is_planned = day and day > max(first, self.now.date()) and not note.card.state
+            if day and is_planned and note.name not in claim.replaces and are_contradictory(note.card.gist, claim.text):
+                until = min(until or day, day)
+        self.claim = replace(claim, valid_from=first, valid_until=until)
 
     def _contradicts(self, note: Note) -> bool:
-        if note.card.state or self.contradicts_nothing:
+        card, claim = note.card, self.claim
+        if card.state or self.contradicts_nothing:
             return False
-        return note.name in self.claim.replaces or are_contradictory(note.card.gist, self.claim.text)
+        if note.name in claim.replaces or (claim.kind == INSTRUCTION and self._has_same_text(card.gist)):
+            return True
+        ends_before = card.until and card.until <= self._takes_over
+        outlasts = claim.valid_until and (not card.until or card.until > claim.valid_until)
+        if ends_before or outlasts or note.name.startswith(INSTRUCTIONS):
+            return False
+        return are_contradictory(card.gist, claim.text)
 
     def _decide(self, duplicates: list[Note], contradicted: list[Note]) -> ev.Remembered:
         supports = [_find_support(self.writer, note) for note in contradicted]
@@ -142,10 +190,34 @@ class ClaimCommit:
             outcome = "committed"
         if contradicted:
             outcome = "superseding"
-        for old in contradicted:
-            ending = {"status": "deprecated", "valid_until": self._valid_from, "superseded_by": link_to(name)}
-            files[old.path] = old.data, old.with_keys(ending)
-        return self._record(outcome, name, files, contradicted, self._unverified_copies(duplicates))
+        for old in (*self._find_notes_to_end_anew(name, twin, contradicted), *contradicted):
+            files[old.path] = old.data, old.with_keys(self._ending_of(old, name))
+        deleted = self._unverified_copies(duplicates)
+        first_wording = self.writer.note(self.claim.first_wording) if self.claim.first_wording else None
+        if first_wording:
+            deleted.append(first_wording)
+        return self._record(outcome, name, files, contradicted, deleted)
+
+    def _ending_of(self, old: Note, successor: str) -> dict[str, Any]:
+        """Return the keys that end a note when the claim begins. Until then it stays current."""
+        start = self._takes_over
+        still_holds = start > self.now.date() and (not old.card.day or old.card.day < start)
+        status = "stable" if still_holds else "deprecated"
+        if old.card.until and not old.links("superseded_by"):  # the owner gave it an end of its own
+            start = min(start, old.card.until)
+        return {"status": status, "valid_until": start, "superseded_by": link_to(successor)}
+
+    def _is_cancelled(self, old: Note) -> bool:
+        """Return whether a contradicted note was planned, and now will never begin."""
+        return bool(old.card.day and old.card.day > self.now.date() and old.card.day >= self._takes_over)
+
+    def _find_notes_to_end_anew(self, name: str, twin: Note | None, contradicted: list[Note]) -> list[Note]:
+        """Return the notes that were to end on the first day of a note which is now cancelled or moved."""
+        changed = [note for note in contradicted if self._is_cancelled(note)]
+        if twin and twin.card.day != self._valid_from:
+            changed.append(twin)
+        earlier = [old for note in changed for old in find_predecessors(self.writer, note)]
+        return [old for old in earlier if old.name != name]
 
     def _keep_unverified(self, duplicates: list[Note], contradicted: list[Note]) -> ev.Remembered:
         if duplicates:  # an unverified claim can add nothing to a note that is there
@@ -167,6 +239,8 @@ class ClaimCommit:
 
     @property
     def _valid_from(self) -> date:
+        if self.claim.valid_from:
+            return self.claim.valid_from
         said_on = self._said_at.date()
         return min(said_on, start_in(self.claim.text, said_on) or said_on)
 
@@ -233,6 +307,7 @@ class ClaimCommit:
             "status": "stable" if claim.is_accepted else "draft",
             "confidence": round(claim.confidence, 2),
             "valid_from": self._valid_from,
+            **({"valid_until": claim.valid_until} if claim.valid_until else {}),
             "generated": generated_by_remit(self.now),
             "verified": [attribution(f"process:{claim.checked_by}", self.now)] if claim.is_accepted else [],
             "sources": [self._source_entry()],
@@ -263,6 +338,12 @@ class ClaimCommit:
                 changes[key] = [*old, *new]
         if meta.get("type") == "Fact" and self.claim.kind != "Fact":
             changes["type"] = self.claim.kind
+        if twin.card.day and twin.card.day != self._valid_from:
+            changes["valid_from"] = self._valid_from
+        if any(self._is_cancelled(note) and note.name in twin.links("superseded_by") for note in contradicted):
+            changes |= {"valid_until": None, "superseded_by": None}
+        if self.claim.valid_until and self.claim.valid_until != twin.card.until:
+            changes["valid_until"] = self.claim.valid_until
         if not changes:
             return entity_files
         return {twin.path: (twin.data, twin.with_keys(changes))} | entity_files

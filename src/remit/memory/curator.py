@@ -22,14 +22,13 @@ from remit.engine.side_model_call import consult
 from remit.guard.schemas import find_mismatch
 from remit.guard.tokens import TokenAuthority
 from remit.memory import remember
-from remit.memory.claims import KINDS, Claim, Evidence, link_to
+from remit.memory.claims import CURATOR, KINDS, Claim, Evidence, link_to
 from remit.memory.writer import MemoryWriter
 from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt
 from remit.store.journal.journal import Journal
 
 T = TypeVar("T")
-CURATOR = "memory-curator"
 BATCH = 30  # entries or messages in one question
 DAILY_THREAD = "days"  # the daily consolidation keeps its position under this, in place of a conversation's id
 _STRINGS = {"type": "array", "items": {"type": "string"}}
@@ -68,7 +67,7 @@ def list_unpromoted(journal: Journal, authority: TokenAuthority, thread: str) ->
     curated_up_to = _curated_up_to(journal, thread)
     latest: dict[str, PendingEntry] = {}
     for position, event, entry in conversation_claims.load_claims(journal, thread):
-        is_verified = entry.outcome in ("noted", "committed", "superseding")
+        is_verified = entry.outcome in ("noted", "committed", "superseding") and not entry.is_instruction
         if position > curated_up_to and is_verified and is_in_good_standing(event.run):
             latest[entry.key or entry.id] = position, event, entry
     return list(latest.values())

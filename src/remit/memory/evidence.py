@@ -15,13 +15,12 @@ from remit.engine.run_context import RunContext
 from remit.guard.grants import allows_tool
 from remit.memory.claims import MAX_CLAIM_CHARS, Evidence
 from remit.memory.heuristics_en import (
-    NOT_A_STATEMENT,
     is_whole_sentence,
     names_and_numbers,
     normalize_claim,
     normalize_quote,
-    split_sentences,
 )
+from remit.memory.sentences import list_passages
 from remit.search.items import RECALLED
 from remit.search.tokenizer import words_of
 from remit.store.fs.files import expand_home
@@ -31,9 +30,10 @@ from remit.tools.read import open_text
 SURROUNDING_CHARS = 700  # on either side, so that the verifier can see whether a quote is taken out of context
 MIN_QUOTE_CHARS = 3
 _MAX_PASSAGE_SENTENCES = 4
+_MAX_INSTRUCTION_SENTENCES = 8
 _MAX_SEARCH_HITS = 10
 _MAX_FILE_CHARS = 5_000_000
-_ECHOING_TOOLS = ("remember", "find", "write", "edit")  # their results only hand back the run's own words or its notes
+_ECHOING_TOOLS = ("remember", "memories", "retract", "find", "write", "edit")  # they hand back its own words or notes
 
 
 def owners_messages(context: RunContext) -> list[Evidence]:
@@ -58,19 +58,38 @@ def find_owners_sentence(context: RunContext, claim: str) -> Evidence | None:
 def find_owners_passage(context: RunContext, claim: str, quote: str | None) -> Evidence | None:
     """Find the owner's sentences that a claim rests on: those that hold its quotation, or most of its words."""
     for message in owners_messages(context):
-        for passage in _passages_of(message.quote):
-            is_usable = NOT_A_STATEMENT not in passage and len(passage) <= MAX_CLAIM_CHARS
-            if is_usable and _supports(passage, claim, quote):
-                return Evidence(passage, message.source, message.trust, time=message.time)
+        for passage in list_passages(message.quote, _MAX_PASSAGE_SENTENCES):
+            is_usable = passage.is_statement and len(passage.text) <= MAX_CLAIM_CHARS
+            if is_usable and _supports(passage.text, claim, quote):
+                return Evidence(passage.text, message.source, message.trust, time=message.time)
     return None
 
 
-def _passages_of(message: str) -> Iterator[str]:
-    """Yield each run of consecutive sentences, the shortest first."""
-    sentences = split_sentences(message)
-    for length in range(1, _MAX_PASSAGE_SENTENCES + 1):
-        for start in range(len(sentences) - length + 1):
-            yield " ".join(sentences[start : start + length])
+def find_owners_words(context: RunContext, claim: str, quote: str | None) -> Evidence | None:
+    """Find the owner's whole sentences behind a claim, for a model to judge. They may be a question or quote someone.
+
+    They are those that hold the claim or its quotation. With no quotation, they may be all of the latest message.
+    """
+    messages = owners_messages(context)
+    for wanted in (normalize_claim(claim), normalize_quote(quote or "")):
+        for message in messages:
+            if len(wanted) < MIN_QUOTE_CHARS or wanted not in plain(message.quote):
+                continue
+            for passage in list_passages(message.quote, _MAX_INSTRUCTION_SENTENCES):
+                if wanted in plain(passage.text) and len(passage.text) <= MAX_CLAIM_CHARS:
+                    return Evidence(passage.text, message.source, message.trust, time=message.time)
+    if quote or not messages:
+        return None
+    similar = find_owners_passage(context, claim, None)
+    if similar and similar.source == messages[0].source:
+        return similar
+    whole = " ".join(messages[0].quote.split())
+    is_all_the_owners = any(
+        passage.text == whole for passage in list_passages(messages[0].quote, _MAX_PASSAGE_SENTENCES)
+    )
+    if is_all_the_owners and len(whole) <= MAX_CLAIM_CHARS:
+        return Evidence(whole, messages[0].source, messages[0].trust, time=messages[0].time)
+    return similar
 
 
 def _supports(passage: str, claim: str, quote: str | None) -> bool:

@@ -18,7 +18,7 @@ from remit.memory import subjects
 from remit.memory.heuristics_en import normalize_claim
 from remit.memory.phrases import Phrases
 from remit.memory.records import read_records
-from remit.memory.spread import TracedRecord, trace_records
+from remit.memory.spread import TracedRecord, trace_asking_conversation, trace_records
 from remit.memory.subjects import ForgetSubject, decode_or_empty, is_remembered
 from remit.memory.traces import Traces
 from remit.memory.writer import MemoryWriter, Note, list_sources
@@ -73,12 +73,19 @@ class Erasure:
     staying: list[Excerpt] = field(default_factory=list)  # what holds the words and is left, or is out of reach
 
 
-def plan_erasure(writer: MemoryWriter, subject: ForgetSubject, folder: Path) -> Erasure:
-    """Plan an erasure, and change nothing. The working `folder` is searched for the words, as the workspace is."""
+def plan_erasure(
+    writer: MemoryWriter, subject: ForgetSubject, folder: Path, asked_in: tuple[str, str] | None = None
+) -> Erasure:
+    """Plan an erasure, and change nothing. The working `folder` is searched for the words, as the workspace is.
+
+    `asked_in` is the conversation and the run in which the owner asks for it. What that run said is erased too,
+    but is not listed, since it grows with the very question.
+    """
     traces = Traces(subject, subjects.remembered_entries(writer.journal))
     erasure = Erasure(traces, [note.path for note in subject.notes])
     erasure.going += [Excerpt(note.name, note.parsed.body) for note in subject.notes]
     spread = trace_records(read_records(writer.journal), traces)
+    unlisted = trace_asking_conversation(read_records(writer.journal), traces, spread, *asked_in) if asked_in else []
     _add_records(erasure, spread.to_erase)
     _add_queued(writer, erasure, spread.to_erase)
     _add_notes(writer, erasure, subject)
@@ -88,6 +95,8 @@ def plan_erasure(writer: MemoryWriter, subject: ForgetSubject, folder: Path) -> 
     erasure.staying = _limit_lookalikes(erasure.staying, traces)
     if erasure.going:
         erasure.staying += _list_out_of_reach(writer, erasure, spread.models)
+    erasure.payloads = list(dict.fromkeys([*erasure.payloads, *(record.payload for record in unlisted)]))
+    erasure.messages += [record.request for record in unlisted if record.request]
     return erasure
 
 

@@ -4,13 +4,11 @@ import re
 from typing import NamedTuple
 
 from remit.core.owners_words import plain
+from remit.memory.sentences import STOPS, is_question, list_passages, split_sentences
 
 _REQUEST_TO_REMEMBER = (
     r"(?:(?:please|also|and|oh),? )*(?:/?remember|note|keep in mind|don't forget|fyi|by the way)(?: th(?:is|at))?[:,]?"
 )
-_BREAK = "\ue000"  # stands for the end of a paragraph
-_ABBREVIATION = re.compile(r"\b(?:[a-z]|dr|mr|mrs|ms|prof|st|no|vs|etc|approx|jr|sr|inc|ltd|co)\.$")
-_QUOTED_TEXT = re.compile(r'```.*?(?:```|\Z)|^[ \t]*>.*?$|"[^"]*[.!?][^"]*"', re.S | re.M)
 _CHANGE_WORDS = re.compile(r"\b(?:now|currently|actually|instead|any ?more|from now on|these days)\b,? ?", re.I)
 _NEGATION = re.compile(r"\b(?:do not|does not|no longer|not|never) |n't\b|\b(?:do|does)n't ", re.I)
 _STATEMENT = re.compile(
@@ -31,18 +29,15 @@ _ONE_OF_MANY = re.compile(
 _GROUP_ADJECTIVE = re.compile(r"[A-Z]\w{2,}(ish|ese|olic|ist|ican|ench|ussian|alian|erman|utch|slim)")
 _SMALL_WORDS = frozenset({"a", "an", "the", "in", "at", "on", "by", "due", "from", "to", "of", "room", "version"})
 _PRONOUNS = frozenset({"it", "this", "that", "there", "he", "she", "they", "here"})
-_QUESTION_OR_QUOTATION = re.compile(r'[?\uff1f]$|["\u201c][^"\u201d]*[.!?][^"\u201d]*["\u201d]')
 _TIME_OR_PLACE = re.compile(r"(?:\d\S* (?:\w+ )?|[A-Z]\w* )((?:on|in|for|at) .*)")
 _NUMBER = "9"  # in the shape of a value
 _NAME = "N"
 _MAX_VALUE_WORDS = 6
-_MAX_MESSAGE_CHARS = 20_000
-NOT_A_STATEMENT = "\0"  # stands for a question, or for someone else's quoted words
 
 
 def normalize_claim(claim: str) -> str:
     """Return the form in which two claims are compared."""
-    return plain(claim).strip(" .!")
+    return plain(claim).strip(f" {STOPS}")
 
 
 def normalize_quote(quote: str) -> str:
@@ -53,44 +48,13 @@ def normalize_quote(quote: str) -> str:
 def is_whole_sentence(claim: str, message: str) -> bool:
     """Return whether the message states just this: not as part of a sentence, a question, or someone's quoted words."""
     wanted = normalize_claim(claim)
-    if not wanted or wanted.endswith("?"):
+    if not wanted or is_question(wanted):
         return False
-    own_words = _QUOTED_TEXT.sub(f" {NOT_A_STATEMENT} ", message.replace("\u201c", '"').replace("\u201d", '"'))
-    # Only a blank line or a bullet ends a sentence without a stop. Any other line may have been wrapped.
-    text = plain(re.sub(r"\n[ \t]*(?:\n|[-*] )", f" {_BREAK} ", f"\n{own_words}"))
-    for match in re.finditer(rf"(?<!\S){re.escape(wanted)}(?P<end>[.!]*(?: {_BREAK}|$)|[.!]+ )", text):
-        ends_in_abbreviation = match["end"] == ". " and _ABBREVIATION.search(f"{wanted}.")
-        if _can_sentence_start_after(text[: match.start()]) and not ends_in_abbreviation:
+    for passage in list_passages(message, len(split_sentences(claim))):
+        said = normalize_claim(passage.text)
+        if passage.is_statement and wanted in (said, re.sub(f"^{_REQUEST_TO_REMEMBER} ", "", said)):
             return True
     return wanted == normalize_claim(message)
-
-
-def _can_sentence_start_after(text: str) -> bool:
-    text = re.sub(rf"(?:^|(?<=[.!?{_BREAK}] )){_REQUEST_TO_REMEMBER} $", "", text).rstrip()
-    if text.endswith("."):
-        return not _ABBREVIATION.search(text)
-    return not text or text[-1] in f"!?{_BREAK}"
-
-
-def split_sentences(message: str) -> list[str]:
-    """Split a message into sentences. A question, or someone else's quoted words, becomes `NOT_A_STATEMENT`."""
-    code_or_blockquote = r"```.*?(?:```|\Z)|^[ \t]*>.*?$"
-    own_words = re.sub(
-        code_or_blockquote, f"\n\n{NOT_A_STATEMENT}\n\n", message[:_MAX_MESSAGE_CHARS], flags=re.S | re.M
-    )
-    sentences: list[str] = []
-    for paragraph in re.split(r"\n[ \t]*(?:\n|[-*] )", own_words):
-        pending = ""
-        for part in re.split(r"(?<=[.!?])\s+|(?<=[\u3002\uff01\uff1f])", paragraph):
-            pending = f"{pending} {' '.join(part.split())}".strip()
-            inside_quotes = pending.count('"') % 2 or pending.count("\u201c") > pending.count("\u201d")
-            if not (inside_quotes or _ABBREVIATION.search(pending.lower())):
-                sentences.append(pending)
-                pending = ""
-        sentences.append(pending)
-    return [
-        NOT_A_STATEMENT if _QUESTION_OR_QUOTATION.search(sentence) else sentence for sentence in sentences if sentence
-    ]
 
 
 def names_and_numbers(claim: str) -> list[str]:

@@ -24,6 +24,7 @@ _LINK_SEEDS = 5  # how many of the best notes have their links followed
 _LINKS_PER_SEED = 5
 _FOLDER_DESCRIPTIONS = {
     "notes": "Every claim by month, the cold and the superseded too",
+    "instructions": "Your standing instructions",
     "entities": "People, places and things",
     "knowledge": "Ingested documents",
     "unverified": "Claims that wait for your word",
@@ -133,6 +134,8 @@ def _list_notes(writer: MemoryWriter, cards: Iterable[NoteInfo], start: str) -> 
 def _format_entry(card: NoteInfo, link: str) -> str:
     title = card.gist if card.is_claim else card.title
     details = [card.day if card.is_claim else card.gist.partition(": ")[2]]
+    if card.until and not card.state:
+        details = [f"{card.day}, ends on {card.until}"]
     if card.state:
         details.append(card.state)
     elif card.is_claim and card.tier == "cold":

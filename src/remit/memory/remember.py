@@ -62,19 +62,18 @@ async def check_claim(
         return Claim(text, unchecked, confidence=1.0, level=Trust.HIGH, is_accepted=True, checked_by="nothing")
     sentence = find_owners_sentence(context, text)
     if sentence:
-        return owners_claim(with_absolute_dates(text, _day_of(context, sentence)), sentence)
+        return owners_claim(with_absolute_dates(text, day_of(context, sentence)), sentence)
     if context.run.trust < Trust.MEDIUM:
         # A tainted run may have been told how to word it, so the owner's own wording is kept.
         passage = find_owners_passage(context, text, quote)
         if passage:
-            return owners_claim(
-                with_absolute_dates(clean_claim_text(passage.quote), _day_of(context, passage)), passage
-            )
+            return owners_claim(with_absolute_dates(clean_claim_text(passage.quote), day_of(context, passage)), passage)
     evidence = await _find_evidence(context, text, quote, source)
-    return await _verify(context, writer, with_absolute_dates(text, _day_of(context, evidence)), evidence)
+    return await _verify(context, writer, with_absolute_dates(text, day_of(context, evidence)), evidence)
 
 
-def _day_of(context: RunContext, evidence: Evidence) -> date:
+def day_of(context: RunContext, evidence: Evidence) -> date:
+    """Return the day on which the evidence was given."""
     return context.settings.local(evidence.time).date() if evidence.time else context.today
 
 
@@ -141,7 +140,7 @@ async def _ask_verifier(context: RunContext, text: str, evidence: Evidence, simi
         context.layout,
         "weigh",
         source="the owner" if is_from_owner else evidence.source,
-        day=_day_of(context, evidence),
+        day=day_of(context, evidence),
         text=head_and_tail(evidence.passage, 2000, 2000).replace("</evidence", "&lt;/evidence"),
         notes="\n".join(f"{number}. {note.card.gist}" for number, note in enumerate(similar, 1)) or "(none)",
         claim=text,

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from remit.core.owners_words import plain
-from remit.memory.heuristics_en import normalize_claim, normalize_quote
-from remit.memory.phrases import covers, extract_key_words
+from remit.memory.heuristics_en import names_and_numbers, normalize_claim, normalize_quote
+from remit.memory.phrases import Phrases, covers, extract_key_words
 from remit.memory.records import RecordPart, TextRecord
 from remit.memory.traces import Traces
 
@@ -22,6 +22,9 @@ _GENERATED_KINDS = frozenset({
     "checklist", "contracted", "routed", "nudged", "stopped", "jobs", "used", "tried", "proposed", "hooked",
 })  # fmt: skip
 _INPUT_KINDS = frozenset({"framed", "briefed", "finished"})
+_SPOKEN_KINDS = frozenset({"started", "replied", "concluded", "compacted", "used"})
+_CALL_KINDS = frozenset({"decided", "asked", "answered", "called", "finished", "hooked", "checklist"})
+_MIN_NAME_CHARS = 3
 _RUN_CITATION = re.compile(r"\brun (\w+)")
 
 
@@ -231,3 +234,51 @@ def trace_records(records: Iterable[TextRecord], traces: Traces) -> Spread:
             spread.to_erase.append(traced)
     spread.models = tracer.models
     return spread
+
+
+def trace_asking_conversation(
+    records: Iterable[TextRecord], traces: Traces, spread: Spread, conversation: str, run: str
+) -> list[TextRecord]:
+    """Add to `spread` what the conversation that asks to forget has said of the subject. Return the asking run's part.
+
+    That conversation goes on, and may have put the claim in other words or another language. So here a name from the
+    claim is enough, as is being a reply to a result that held it.
+    """
+    names = Phrases(name for claim in traces.claims_as_written for name in _list_names(claim))
+    reached = {traced.record.payload for traced in spread.to_erase}
+    runs_shown_it = set()
+    asking = []
+    other_payloads = set()
+    for record in records:
+        if record.run == run:
+            asking.append(record)
+            continue
+        other_payloads.add(record.payload)
+        if record.conversation != conversation:
+            continue
+        if record.payload in reached:
+            if record.kind == "finished":
+                runs_shown_it.add(record.run)
+            continue
+        said = record.request or record.fields.get("text") or record.text
+        answers_it = record.kind in ("replied", "concluded") and record.run in runs_shown_it and record.fields["text"]
+        names_it = record.kind in _SPOKEN_KINDS and (names.are_in(said) or traces.lookalikes.are_in(said))
+        if answers_it or names_it or (record.kind in _INPUT_KINDS and traces.claim_texts.are_in(record.text)):
+            line = said if record.kind in _SPOKEN_KINDS else traces.claim_texts.line_in(record.text)
+            spread.to_erase.append(TracedRecord(record, "in this conversation", line or said))
+            spread.left.pop(record.run, None)
+    spread.to_erase = [traced for traced in spread.to_erase if traced.record.run != run]
+    spread.left.pop(run, None)
+
+    def must_go(record: TextRecord) -> bool:
+        if record.payload in reached or traces.texts.are_in(record.text):
+            return True
+        if record.kind in ("started", "finished") and record.payload in other_payloads:  # "Yes." is another's too
+            return names.are_in(record.text) or traces.lookalikes.are_in(record.text)
+        return record.kind in _SPOKEN_KINDS or record.kind in _CALL_KINDS
+
+    return list(filter(must_go, asking))
+
+
+def _list_names(claim: str) -> list[str]:
+    return [name for name in names_and_numbers(claim) if len(name) >= _MIN_NAME_CHARS]

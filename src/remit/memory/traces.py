@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 
 from remit.core import events as ev
-from remit.memory.heuristics_en import normalize_claim, parse_claim, split_sentences
+from remit.memory.heuristics_en import normalize_claim, parse_claim
 from remit.memory.phrases import Phrases, extract_key_words, is_code
+from remit.memory.sentences import split_sentences
 from remit.memory.subjects import ForgetSubject, is_bare_entity, is_remembered
 from remit.memory.writer import Note
 
@@ -26,6 +27,7 @@ class Traces:
         self.places = subject.places
         self.words = Phrases([normalize_claim(subject.words)])
         self.claims = set(claims)
+        self.claims_as_written = subject.claims
         self.claimed_in: set[str] = set()  # runs
         self.evidence: set[tuple[str, str]] = set()  # sources, each with its quotation
         # These names were made from the claim, and no other file has them.

@@ -1,9 +1,9 @@
 """The one way to write into `memory/`: log first, then write the files, and finish that after a crash."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,8 @@ def list_sources(parsed: front_matter.ParsedMarkdown) -> list[dict[str, Any]]:
 class MemoryWriter:
     checks_claims = True  # only the lab turns this off, to measure what the commit protocol is worth
 
-    def __init__(self, stores: Stores, journal: Journal) -> None:
+    def __init__(self, stores: Stores, journal: Journal, today: Callable[[], date]) -> None:
+        self._today = today
         self.stores = stores
         self.journal = journal
         self.layout = stores.layout
@@ -78,7 +79,10 @@ class MemoryWriter:
             data = safe_open.read(path)
             text = decode(data, path)
             parsed = front_matter.parse(text)
-            return Note(name, path, data, text, parsed, notes.build_card(name, parsed))
+            card = notes.build_card(name, parsed)
+            if card.until:
+                card = replace(card, state=card.state_on(self._today()))
+            return Note(name, path, data, text, parsed, card)
         return None
 
     @contextmanager

@@ -28,7 +28,7 @@ class ApprovalView:
     @property
     def is_editable(self) -> bool:
         """Whether the owner may change the call's arguments before it runs."""
-        return not (self.is_review or self.is_download)
+        return not (self.is_review or self.is_download or self.approval.tool == "forget")
 
     @property
     def request(self) -> str:

@@ -80,7 +80,7 @@ class Services:
         self.shells = Shells(self.stores, self._reopen)
         self.holders = 0  # how many programs hold the workspace open, such as a chat or the service
         self.staged_commit = StagedCommit(self.stores, self.journal)
-        self.memory_writer = MemoryWriter(self.stores, self.journal)
+        self.memory_writer = MemoryWriter(self.stores, self.journal, lambda: self.settings.local(self.clock()).date())
         self.copies = IngestedCopies(self.memory_writer, self.leases)
         self.authority = TokenAuthority(layout.state, self.journal)
         self.servers = McpServers(layout)

@@ -7,12 +7,12 @@ every month. The sum is stored as a logarithm as of a fixed moment, so time pass
 import math
 import time
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 import apsw
 
 from remit.core import events as ev
-from remit.store.formats.notes import LASTING, NoteCard, NoteState, Tier
+from remit.store.formats.notes import INSTRUCTIONS, LASTING, NoteCard, NoteState, Tier
 from remit.store.journal.journal import Journal
 
 DAY_SECONDS = 86_400
@@ -37,7 +37,7 @@ _TIER_MOVES = (
 _TIE_BREAK_DIVISOR = 1e5  # shrinks the time of an edit until it only orders the notes of one day
 TABLES = """
     CREATE TABLE cards (source INTEGER PRIMARY KEY, name TEXT, stem TEXT, title, type, gist, is_claim, state, day,
-        stale, lasting, warmth REAL, tier TEXT);
+        stale, lasting, warmth REAL, tier TEXT, until TEXT);
     CREATE INDEX card_names ON cards (name);
     CREATE INDEX card_stems ON cards (stem);
     CREATE INDEX card_states ON cards (state) WHERE state != '';
@@ -50,7 +50,6 @@ TABLES = """
     CREATE INDEX edges_to ON edges (end);
 """
 IS_LINKED = "(name GLOB '/*' OR name GLOB '?:/*')"  # a note of a linked folder is named by its full path
-_COLUMNS = "name, title, type, gist, is_claim, state, day, stale, tier"
 
 
 @dataclass(frozen=True)
@@ -66,6 +65,13 @@ class NoteInfo:
     day: str  # the day that the note gives, or else the day of its last edit
     stale: str
     tier: Tier
+    until: str = ""  # the first day on which it no longer holds
+
+
+def state_on(today: date) -> str:
+    """Return the SQL for the state of a card or an item on a day, as `NoteCard.state_on` gives it."""
+    is_remembered = "name GLOB 'memory/*' AND name NOT GLOB 'memory/knowledge/*'"
+    return f"iif(state = '' AND until != '' AND until <= '{today}' AND {is_remembered}, 'superseded', state)"
 
 
 def wiki_stem(name: str) -> str:
@@ -98,7 +104,8 @@ def _lasting_of(card: NoteCard) -> int:
 def add_card(database: apsw.Connection, document_id: int, card: NoteCard, edited: float) -> None:
     """Store a note's card and links. `edited` is when its file last changed."""
     day = card.day or datetime.fromtimestamp(max(0, edited), UTC).date()
-    dated = datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp() + edited / _TIE_BREAK_DIVISOR
+    learnt = card.remembered or day
+    dated = datetime(learnt.year, learnt.month, learnt.day, tzinfo=UTC).timestamp() + edited / _TIE_BREAK_DIVISOR
     written = min(dated, max(edited, time.time()) + DAY_SECONDS)  # the clock outranks a date in a file
     row = (
         document_id,
@@ -114,6 +121,7 @@ def add_card(database: apsw.Connection, document_id: int, card: NoteCard, edited
         _lasting_of(card),
         _add_warmth(_warmth_at(written), _warmth_from_uses(database, card.name)),
         card.pinned or "hot",
+        str(card.until or ""),
     )
     database.execute(f"INSERT INTO cards VALUES ({', '.join('?' * len(row))})", row)
     edges = [(document_id, edge.start, edge.relation, edge.end) for edge in card.edges]
@@ -129,12 +137,14 @@ def remove_card(database: apsw.Connection, document_id: int) -> None:
 class NoteCatalog:
     """Queries about whole notes."""
 
-    def __init__(self, database: apsw.Connection) -> None:
+    def __init__(self, database: apsw.Connection, today: date = date.min) -> None:
         self._database = database
+        self._state = state_on(today)
 
     def where(self, condition: str, *values: object) -> list[NoteInfo]:
         """Return the notes that meet an SQL condition."""
-        rows = self._database.execute(f"SELECT {_COLUMNS} FROM cards WHERE {condition}", values)
+        columns = f"name, title, type, gist, is_claim, {self._state}, day, stale, tier, until"
+        rows = self._database.execute(f"SELECT {columns} FROM cards WHERE {condition}", values)
         return [NoteInfo(*row) for row in rows]
 
     def named(self, name: str) -> NoteInfo | None:
@@ -149,12 +159,14 @@ class NoteCatalog:
 
     def counts(self) -> dict[str, int]:
         """Count the notes in `memory/`: current ones by tier, and the others by state."""
-        sql = "SELECT iif(state = '', tier, state), count(*) FROM cards WHERE name GLOB 'memory/*' GROUP BY 1"
+        group = f"iif({self._state} = '', tier, {self._state})"
+        sql = f"SELECT {group}, count(*) FROM cards WHERE name GLOB 'memory/*' GROUP BY 1"
         return dict(self._database.execute(sql))
 
     def warmest(self, tier: Tier, most: int, *, lasting: bool = False) -> list[NoteInfo]:
         """Return a tier's warmest current notes in `memory/`, pinned ones first. Pinned hot counts as `lasting`."""
-        is_current = "+name GLOB 'memory/*' AND state = '' AND type != 'Entity'"
+        is_current = f"+name GLOB 'memory/*' AND {self._state} = '' AND type != 'Entity'"
+        is_current += f" AND name NOT GLOB '{INSTRUCTIONS}*'"  # they are loaded apart, and in full
         # An ingested or archived note is not on anyone's mind until it has been used.
         is_imported = "+name GLOB 'memory/knowledge/*' OR +name GLOB 'memory/archive/*'"
         eligible = f"{is_current} AND (NOT ({is_imported}) OR name IN (SELECT name FROM uses))"

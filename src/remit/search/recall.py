@@ -13,7 +13,7 @@ from remit.search import ranking
 from remit.search.graph import Graph
 from remit.search.index import Index
 from remit.search.items import Hit, Item, Kind
-from remit.search.note_metadata import NoteCatalog
+from remit.search.note_metadata import NoteCatalog, state_on
 from remit.search.tokenizer import content_terms, separate_words
 from remit.store.formats.dates import Period, period_in
 
@@ -111,7 +111,8 @@ class RecallSearch:
 
     def _load_facts(self, from_clause: str, *values: object) -> list[int]:
         """Load the facts of the items that the SQL selects, and return their ids."""
-        sql = f"SELECT items.id, source, place, day, until, state, speaker, length(body) FROM {from_clause}"
+        state = state_on(self.today)
+        sql = f"SELECT items.id, source, place, day, until, {state}, speaker, length(body) FROM {from_clause}"
         rows = self.index.rows(sql, *values)
         self._facts |= {item_id: _ItemFacts(*facts) for item_id, *facts in rows}
         return [row[0] for row in rows]
@@ -271,7 +272,8 @@ class RecallSearch:
         item = hit.item
         if item.kind == "turn":
             # A turn is outdated if it was the evidence for an outdated claim, or was answered from one.
-            sql = """SELECT state FROM cards WHERE +state IN ('superseded', 'retracted') AND source IN (
+            state = state_on(self.today)
+            sql = f"""SELECT {state} FROM cards WHERE {state} IN ('superseded', 'retracted') AND source IN (
                          SELECT source FROM edges WHERE end = 'run ' || ?1
                          UNION ALL SELECT source FROM given CROSS JOIN cards USING (name) WHERE run = ?1)"""
             outdated = self.index.rows(sql, item.name)

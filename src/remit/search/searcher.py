@@ -130,7 +130,8 @@ class Searcher:
 
         def run_query(index: Index) -> T:
             self._get_inventory(index, "note")
-            return ask(NoteCatalog(index.database), Graph(index.database))
+            today = datetime.fromtimestamp(self.clock(), self.zone).date()
+            return ask(NoteCatalog(index.database, today), Graph(index.database))
 
         return self._with_index(run_query)
 

@@ -38,7 +38,7 @@ def _describe_age(item: Item, today: date) -> str:
 
 def _describe_state(item: Item) -> str:
     if not item.state:
-        return ""
+        return f"holds only before {item.until}" if item.until else ""
     state = f"{item.state} on {item.until}" if item.until else item.state
     return f"some of it is {state}" if item.kind == "turn" else state
 

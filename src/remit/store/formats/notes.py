@@ -56,17 +56,14 @@ class NoteCard:
     stale: date | None
     edges: tuple[Edge, ...]
     pinned: Tier | None
+    remembered: date | None = None  # when Remit wrote down a claim, which may have held for long before
 
     def state_on(self, today: date) -> NoteState:
-        return state_on(self.name, self.state, str(self.until or ""), today)
-
-
-def state_on(name: str, state: NoteState, until: str, today: date) -> NoteState:
-    """Return a note's state on a day. What is remembered ends on its date, with no change to its file."""
-    is_remembered = name.startswith("memory/") and not name.startswith("memory/knowledge/")
-    if not state and is_remembered and until and until <= str(today):
-        return "superseded"
-    return state
+        """Return its state on a day. What is remembered ends on its date, with no change to its file."""
+        is_remembered = self.name.startswith("memory/") and not self.name.startswith("memory/knowledge/")
+        if not self.state and is_remembered and self.until and self.until <= today:
+            return "superseded"
+        return self.state
 
 
 def describe_span(first: date | None, until: date | None) -> str:
@@ -125,6 +122,11 @@ def _day_of(name: str, meta: Mapping[str, Any]) -> date | None:
     )
 
 
+def _day_remembered(meta: Mapping[str, Any]) -> date | None:
+    generated = meta.get("generated")
+    return _first_date(generated.get("at")) if isinstance(generated, dict) and "confidence" in meta else None
+
+
 def build_card(name: str, parsed: front_matter.ParsedMarkdown) -> NoteCard:
     """Build the card of the note at this path in the workspace."""
     meta = parsed.meta
@@ -145,6 +147,7 @@ def build_card(name: str, parsed: front_matter.ParsedMarkdown) -> NoteCard:
         until=_first_date(meta.get("valid_until")),
         stale=_first_date(meta.get("stale_after")),
         edges=tuple(dict.fromkeys([*_front_matter_edges(name, meta), *_body_edges(name, body)]))[:500],
+        remembered=_day_remembered(meta),
         pinned=next((tier for tier in get_args(Tier) if tier == pin), None),
     )
 
