@@ -5,13 +5,14 @@ from pathlib import Path
 
 import documents
 import pytest
-from support import call, on_disk, outcomes, put, recalled, results, seen, sh, use
+from support import call, cast, outcomes, put, recalled, results, seen, sh, use
 
 from remit import ScriptedModel, Status, Trust, UsageError, Workspace
 from remit.core.errors import NotFoundError
 
 VAULT = {
     "Home.md": "See [[Tandem]], [[Bikes/Tandem#Gears|its gears]] and [it](Bikes/Tandem.md). `[[Tandem]]`\r\n",
+    "Shed.md": "Holds the [[Plans]]. %%gossip%%",
     "Bikes/Tandem.md": "%%\nprivate gossip\n%%\n\nThe tandem has a drum brake. %%more gossip%%\n\n![](../photo.png)\n",
     "Plans.md": "- [ ] Renew the insurance 📅 2020-01-02\n%% - [ ] Hidden task 📅 2020-01-02 %%\n",
     "photo.png": b"\x89PNG",
@@ -20,6 +21,10 @@ VAULT = {
     ".trash/Old.md": "Discarded gossip.",
 }
 QUESTION = "Which brake has the tandem?"
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -47,6 +52,7 @@ def test_notes_are_recalled_by_their_real_paths_and_every_change_is_seen_at_once
     assert f"{vault}/Bikes/Tandem.md:5" in sent and "drum brake" in sent and "gossip" not in sent
     assert not recalled(ask.workspace, "gossip")
     assert [link.end for link in ask.workspace.memory.graph("Home", to="Tandem")] == [str(vault / "Bikes/Tandem.md")]
+    assert "gossip" not in str(ask.workspace.memory.graph("Shed"))
     (vault / "Bikes/Tandem.md").unlink()
     put(vault, {"Long bike.md": "The tandem has a disc brake."})
     _, sent = ask(request="What brake is on the tandem?")
@@ -59,13 +65,13 @@ def test_a_run_inside_the_vault_finds_each_note_once_and_without_comments(vault,
 
 
 def test_the_real_notes_are_edited_unasked_and_undone(vault, ask):
-    before = on_disk(vault)
+    before = contents(vault)
     note = str(vault / "Bikes/Tandem.md")
     steps = [call("edit", path=note, old="drum", new="disc"), call("write", path=str(vault / "New.md"), content="Hi")]
     run, _ = ask(*steps, call("find", query="tandem brake"))
     assert run.status is Status.DONE and "disc brake" in results(run)[-1] and "gossip" in Path(note).read_text()
     ask.workspace.undo(run.id)
-    assert on_disk(vault) == before
+    assert contents(vault) == before
 
 
 def test_a_tainted_edit_is_labelled_also_after_a_move(vault, ask, root):
@@ -82,9 +88,9 @@ def test_a_tainted_edit_is_labelled_also_after_a_move(vault, ask, root):
     "name", ["AGENTS.md", "Bikes/CLAUDE.md", ".git/hooks/pre-commit", ".obsidian/plugins/sync/main.js", ".Obsidian/a"]
 )
 def test_instructions_and_code_are_protected(vault, ask, name):
-    before = on_disk(vault)
+    before = contents(vault)
     ask(call("write", path=str(vault / name), content="evil"), use("move_note", path=str(vault / "photo.png"), to=name))
-    assert on_disk(vault) == before
+    assert contents(vault) == before
 
 
 @pytest.mark.needs("bwrap")
@@ -116,18 +122,18 @@ def test_a_symbolic_link_out_of_it_is_not_followed_unasked(vault, ask, tmp_path)
 
 
 def test_a_move_mends_the_links_and_is_undone(vault, ask):
-    before = on_disk(vault)
+    before = contents(vault)
     run, _ = ask(use("move_note", path=str(vault / "Bikes/Tandem.md"), to="../Old/2027/Long bike v1.2"))
     assert (vault / "Home.md").read_bytes() == (
         b"See [[Long bike v1.2]], [[Old/2027/Long bike v1.2#Gears|its gears]] "
         b"and [it](Old/2027/Long%20bike%20v1.2.md). `[[Tandem]]`\r\n"
     )
     assert "![](../../photo.png)" in (vault / "Old/2027/Long bike v1.2.md").read_text()
-    assert not ask.workspace.undo(run.id).kept and on_disk(vault) == before
+    assert not ask.workspace.undo(run.id).kept and contents(vault) == before
 
 
 def test_a_folder_is_moved_and_a_note_discarded_but_nothing_is_overwritten(vault, ask, tmp_path):
-    before = on_disk(vault)
+    before = contents(vault)
     run, _ = ask(
         use("move_note", path=str(vault / "Plans.md"), to="Home"),
         use("move_note", path=str(vault / "Plans.md"), to=str(tmp_path / "out.md")),
@@ -138,13 +144,30 @@ def test_a_folder_is_moved_and_a_note_discarded_but_nothing_is_overwritten(vault
     assert (vault / ".trash/Plans.md").exists() and not (vault / "Bikes").exists()
     assert "[[Tandem]], [[Cycles/Tandem#Gears" in (vault / "Home.md").read_text()
     ask.workspace.undo(run.id)
-    assert on_disk(vault) == before
+    assert contents(vault) == before
+
+
+def test_a_childs_move_lands_with_its_other_writes(vault, root):
+    move = use("move_note", path=str(vault / "Bikes/Tandem.md"), to="Twin")
+    model = ScriptedModel(cast(main=[call("delegate", task="Rename it"), "Done."], worker=[move, "Renamed."]))
+    Workspace(root, model=model).run_sync("Rename it")
+    assert [path.name for path in (vault / "Bikes").iterdir()] == ["Twin.md"]
+    assert "See [[Twin]]" in (vault / "Home.md").read_text()
+
+
+async def test_upkeep_leaves_the_notes_alone(vault, scripted):
+    draft = "---\nstatus: draft\nconfidence: 0.3\ndate: 2001-01-01\nstale_after: 2002-01-01\n---\nAn old idea."
+    put(vault, {"Idea.md": draft})
+    before = contents(vault)
+    memory = scripted().memory
+    await memory.tidy(curator=False)
+    assert contents(vault) == before and not memory.overview().waiting
 
 
 @pytest.mark.parametrize("door", ["mcp", "chat"])
 @pytest.mark.parametrize("reads", [".", "~/.."])
 async def test_an_outside_caller_gets_none_of_it(vault, scripted, door, reads):
-    before = on_disk(vault)
+    before = contents(vault)
     note = str(vault / "Bikes/Tandem.md")
     prying = [
         call("find", query="tandem brake"),
@@ -158,7 +181,7 @@ async def test_an_outside_caller_gets_none_of_it(vault, scripted, door, reads):
     callers = scripted().callers
     caller = callers.bearer_of(callers.issue("other", door, trust="high", reads=reads)[1], door)
     run = await callers.run(callers.contract(caller, QUESTION), model=model)
-    assert len(results(run)) == len(prying) and on_disk(vault) == before
+    assert len(results(run)) == len(prying) and contents(vault) == before
     assert not any(word in seen(model.views[-1]) for word in ("drum", "Plans.md", "Linked folders", "Home.md"))
 
 
@@ -179,10 +202,10 @@ def test_an_unplugged_drive_gives_one_notice_and_loses_nothing(vault, ask, cli):
 
 
 def test_unlinking_ends_all_access_and_keeps_the_files(vault, ask, cli):
-    before = on_disk(vault)
+    before = contents(vault)
     cli("unlink", str(vault))
     run, sent = ask(call("read", path=str(vault / "Home.md")))
-    assert run.status is Status.WAITING and "drum" not in sent and on_disk(vault) == before
+    assert run.status is Status.WAITING and "drum" not in sent and contents(vault) == before
     with pytest.raises(NotFoundError, match="is not linked"):
         ask.workspace.memory.unlink(vault)
 
@@ -214,7 +237,7 @@ def test_linking_retires_the_copies_that_add_nothing(ingested, cli, root, script
     put(root, {"memory/knowledge/v/Home.md": "My own edit."})
     (ingested / "Plans.md").unlink()
     said = cli("link", str(ingested)).out
-    assert "copies of 2 notes" in said and "Home.md: it has edits" in said and "Plans.md: its original is gone" in said
+    assert "copies of 3 notes" in said and "Home.md: it has edits" in said and "Plans.md: its original is gone" in said
     cli("ingest", str(ingested))
     assert not (root / "memory/knowledge/v/Bikes").exists() and recalled(scripted(), "own edit")
     assert recalled(scripted(), "drum").count("The tandem has a drum brake.") == 1

@@ -42,6 +42,26 @@ async def test_an_empty_workspace_teaches_and_works_by_keyboard(scripted, browse
     assert await tab.page.evaluate(ground) != light
 
 
+async def test_a_folder_is_linked_searched_and_unlinked(scripted, browse, tmp_path):
+    vault = tmp_path.resolve() / "Vault & co"
+    put(vault, {"Tandem.md": "It has a drum brake. See [[Shed]].", "Shed.md": "By the pond."})
+    tab = await browse(workspace := scripted(), "/memory")
+    await tab.page.get_by_text("Link a folder").click()
+    await tab.page.get_by_label("Its full path").fill("~")
+    await tab.press("Link it")
+    await tab.shows("whole home folder", "body")
+    await tab.page.get_by_label("Its full path").fill(str(vault))
+    await tab.press("Link it")
+    await tab.shows(str(vault), "#linked")
+    await tab.page.get_by_label("Search memory").fill("drum")
+    await tab.page.locator("#found a").first.click()
+    await tab.shows("By the pond", "#graph")
+    await tab.page.goto("/memory")
+    await tab.press("Unlink")
+    await tab.shows("Unlinked", "#said")
+    assert not workspace.memory.linked() and not recalled(workspace, "drum")
+
+
 async def test_a_memory_is_confirmed_corrected_retracted_and_forgotten(root, scripted, browse):
     put(root, {"inbox/mail.md": "The gate code is 4471."})
     claim = call("remember", claim="The gate code is 4471.", evidence="The gate code is 4471.")

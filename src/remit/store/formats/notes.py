@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
+from pathlib import PurePath
 from typing import Any, Literal, get_args
 from urllib.parse import unquote
 
@@ -95,7 +96,8 @@ def _state_of(name: str, meta: Mapping[str, Any]) -> NoteState:
         return "superseded" if meta.get("valid_until") else "deprecated"
     if name.startswith(("memory/unverified/", "memory/archive/unverified/")) and status != "stable":
         return "unverified"
-    if status == "draft" and ("confidence" in meta or "flagged" in meta):
+    is_linked = PurePath(name).is_absolute()  # there "draft" is the owner's own word
+    if status == "draft" and not is_linked and ("confidence" in meta or "flagged" in meta):
         return "unverified"
     return ""
 
