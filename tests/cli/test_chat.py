@@ -218,3 +218,20 @@ def test_a_run_that_the_service_does_asks_at_the_terminal(terminal, cli, root):
         run.read()
         assert run.wait() == 0
     assert (root / "AGENTS.md").read_text() == "Be brief.\n"
+
+
+def test_a_reminder_fires_in_the_open_chat_and_scheduled_work_is_a_card(terminal, cli, root):
+    tides = {"task": "Check the tides", "when": "07:30", "rrule": "FREQ=WEEKLY;INTERVAL=2;BYDAY=FR"}
+    tea = {"text": "Take the tea out", "after": "PT2S"}
+    cli.script(
+        ("use", {"name": "remind", "arguments": tea}), "Set.", ("use", {"name": "schedule", "arguments": tides}), "OK."
+    )
+    chat = terminal()
+    enter(chat, "Remind me of the tea", "Remind you on ")
+    chat.expect_exact("Reminder: Take the tea out")
+    chat.send("Check the tides every other Friday\r")
+    chat.expect_exact("When: every 2 weeks on Friday at 07:30. Next: Friday")
+    assert "/dev/null" not in chat.before
+    enter(chat, "y", "remit setup service")
+    leave(chat)
+    assert [path.name[:-8] for path in (root / "triggers").iterdir()] == ["check-the-tides"]

@@ -178,3 +178,13 @@ async def test_the_result_of_an_earlier_call_does_not_raise_a_lowered_caller(roo
         assert "Far away." in await said(client, "use", **far)
         last = await client.call_tool("use", {"name": "read", "arguments": {"path": "a.md"}})
     assert workspace.get(last.meta["remit/run"]).trust.name == "UNTRUSTED"
+
+
+async def test_a_caller_only_proposes_a_reminder_and_sees_none(root):
+    put(root, {"triggers/bins.md": "---\nevery: 1d\nremind: true\n---\nBins"})
+    async with on_stdio(root, "--reads", ".", "--tools", "remind,list_scheduled,change_scheduled") as client:
+        assert "patch" in await said(client, "use", name="remind", arguments={"text": "Tea", "after": "PT5M"})
+        assert "Only the owner" in await said(client, "use", name="list_scheduled", arguments={})
+        cancel = {"action": "cancel", "name": "bins"}
+        assert "Only the owner" in await said(client, "use", name="change_scheduled", arguments=cancel)
+    assert [path.name for path in (root / "triggers").iterdir()] == ["bins.md"]

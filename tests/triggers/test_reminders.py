@@ -208,6 +208,7 @@ async def test_plan_mode_read_only_runs_and_children_gain_nothing(desk):
     for step in (use("remind", text="Tea", after="PT5M"), change("cancel", "pills")):
         await desk.turn(step, plan=True)
         await desk.turn(step, agent="viewer")
+        await desk.turn(step, staged=True)
         await desk.turn(call("delegate", task="Do it"), step)
         assert desk.files() == before
     assert len(desk.workspace.oversight.patches()) == 2
@@ -236,3 +237,32 @@ async def test_an_open_chat_fires_only_reminders_and_in_the_owners_language(root
     assert (list(fired.buttons)[:2], desk.clock.outcomes("work")) == (["✓", "💤 10 Min."], [])
     reminders.press(fired.buttons["✓"])
     assert (reminders.ringing(), desk.clock.told()) == ([], [])
+
+
+async def test_a_command_that_runs_meanwhile_is_not_blamed_for_a_reminder(desk):
+    await desk.turn(daily())
+    async with desk.workspace:
+        job = call("shell", command="sleep 60", background=True)
+        await desk.turn(job, change("cancel", "pills"), daily("Water the ferns"), call("shell", command="true"))
+        desk.workspace.conversations.stop_jobs(desk.run)
+    assert ([name[:-8] for name in desk.files()], desk.workspace.oversight.patches()) == (["water-the-ferns"], [])
+
+
+def test_the_commands_show_a_card_and_a_rule_in_words(cli):
+    arguments = {"task": "Check the tides", "when": "07:30", "rrule": "FREQ=MONTHLY;BYDAY=-1FR"}
+    cli.script(("use", {"name": "schedule", "arguments": arguments}), "Proposed.")
+    when = "every month on the last Friday at 07:30"
+    assert f"When: {when}. Next: " in cli("run", "Check the tides").err
+    [patch] = cli("patches", "--json").json
+    for shown in (cli("patches").out, cli("patches", "show", patch["id"]).out):
+        assert ("Spending cap: $2.00 a day" in shown, "/dev/null" in shown) == (True, False)
+    cli("patches", "accept", patch["id"])
+    listed = cli("triggers", "next", patch["target"].removeprefix("triggers/"), "--from", "2040-12-01T00:00")
+    assert (when in listed.err, listed.out[:20]) == (True, "Fri 2040-12-28 07:30")
+
+
+async def test_a_series_that_was_set_with_no_service_running_makes_up_for_its_first_time(desk):
+    await desk.turn(daily())
+    desk.clock.now += timedelta(hours=5)
+    async with desk.clock:
+        assert desk.clock.told() == ["Reminder: Take the pills (This was due on Friday 05 March 2027 at 08:00.)"]

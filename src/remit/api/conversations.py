@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Unpack
 
+from remit.api.file_editor import FileEditor
 from remit.api.run_options import Options
 from remit.context import compaction
 from remit.core import events as ev
@@ -26,6 +27,7 @@ from remit.runtime.runner import Runner
 from remit.store.formats.merge import diff
 from remit.store.fs import safe_open
 from remit.store.fs.files import HASHED_BYTES, display_path
+from remit.store.fs.layout import real
 from remit.store.undo.snapshot import LINK
 from remit.tools.shell import as_terminal_text
 
@@ -126,14 +128,25 @@ class Conversations:
         return "\n".join(filter(None, diffs))
 
     def diff_of(self, change: ev.Changed) -> str:
-        """Return the diff of one change; nothing for a folder, or for one of git's own files."""
+        """Return the diff of one change, or words for a trigger; nothing for a folder or git's own files."""
         path = Path(change.path)
         if ".git" in path.parts or not (change.before or change.after):
             return ""
         if change.moved_from and not change.before:
             return f"{display_path(change.moved_from, self._folder)} was moved to {display_path(path, self._folder)}."
         after = self._runtime.history.get(change.after) if change.after else None
+        in_words = self._describe_trigger_change(change, after)
+        if in_words:
+            return in_words
         return self._diff_versions(path, change.before, after, bool(change.after))
+
+    def _describe_trigger_change(self, change: ev.Changed, after: bytes | None) -> str | None:
+        path = Path(change.path)
+        if change.by_command or path.parent != real(self._runtime.layout.root / "triggers"):
+            return None
+        if not change.after:
+            return f"Cancelled {path.stem}."
+        return FileEditor(self._runtime).describe_trigger(path, after) if after else None
 
     def _diff_versions(self, path: Path, version_before: str | None, after: bytes | None, exists: bool) -> str:
         name = display_path(path, self._folder)

@@ -131,7 +131,7 @@ class FileEditor:
         if real(target).parent != real(self._root / "triggers"):
             return None
         trigger = triggers.load_draft(self._layout, target, data, self._runtime.settings)
-        return None if trigger.problem else reminders.describe(trigger)
+        return None if trigger.problem else reminders.describe(trigger, self._runtime.settings.zone)
 
     def _find_problem(self, name: Path, draft: Path, alone: bool) -> str | None:
         layout = self._layout

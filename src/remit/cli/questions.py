@@ -72,7 +72,11 @@ async def _ask_card(workspace: Workspace, card: Card) -> bool:
         say(str(error), "red", stderr=True)
         return False
     if word == "yes" and card.is_trigger and not workspace.triggers.served:
-        say("It fires only while `remit serve` runs, and that is not running.", "yellow", stderr=True)
+        say(
+            "No service is running, so no scheduled work starts. `remit setup service` sets one up.",
+            "yellow",
+            stderr=True,
+        )
     return True
 
 

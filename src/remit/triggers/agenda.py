@@ -19,7 +19,7 @@ from remit.store.definitions.artifacts import prompt
 from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.layout import real
 from remit.store.journal.key_value import KeyValueStore
-from remit.triggers import definitions, own_files, pausing, scheduler, time_wording
+from remit.triggers import cursors, definitions, own_files, pausing, scheduler, time_wording
 from remit.triggers.definitions import Trigger, TriggerCache
 
 ECHOED_TIMES = 3
@@ -140,6 +140,11 @@ class Agenda:
             own_writes.leave_receipt(self.layout, path, digest(after))
             control_files.save(self.layout.state, path, after)
         context.shells.note_write(path)
+
+    def start_counting(self, trigger: Trigger) -> None:
+        """Have a series count from now, and not from when a service first sees it, so that its dates are as told."""
+        if trigger.timing and not trigger.timing.once:
+            cursors.save_cursor(self, trigger, cursors.load_cursor(self, trigger, self.now))
 
     def label_text(self, path: Path, heading: bytes, data: bytes, trust: Trust) -> None:
         """Label a new reminder's text. Its `heading` is code's work, and holds nobody's words."""

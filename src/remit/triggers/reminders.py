@@ -1,7 +1,7 @@
 """The `remind` and `schedule` tools. A plain reminder is set at once. Work for a model is a patch for the owner."""
 
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import datetime, tzinfo
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,7 @@ def set_reminder(agenda: Agenda, text: str, time_keys: Mapping[str, Any], trust:
         raise ToolError(f"There are {OPEN_REMINDERS} reminders already, which is the limit. Cancel some first.")
     agenda.label_text(path, forms.to_markdown(meta, ""), data, trust)
     agenda.write(path, None, data)
+    agenda.start_counting(draft)
     return confirm(agenda, f"The reminder {draft.name} is set: {agenda.describe_when(draft)}.", draft)
 
 
@@ -122,7 +123,7 @@ def _report_duplicate(agenda: Agenda, draft: Trigger) -> Output | None:
 
 def propose_change(agenda: Agenda, draft: Trigger, before: bytes | None, after: bytes | None) -> Output:
     """Leave a change to the owner. `draft` is the trigger as it would be, or as it is if it would be removed."""
-    reason = describe(draft) if after else f"Cancel {draft.name}"
+    reason = describe(draft, agenda.context.settings.zone) if after else f"Cancel {draft.name}"
     patch = agenda.propose(draft.path, before, after, reason)
     if after is None or agenda.is_paused(draft):
         return Output(prompt(agenda.layout, "schedule-stop-proposed", patch=patch), trust=Trust.HIGH)
@@ -138,14 +139,13 @@ def confirm(agenda: Agenda, outcome: str, trigger: Trigger | None) -> Output:
     return Output(text, trust=Trust.HIGH)
 
 
-def describe(trigger: Trigger) -> str:
+def describe(trigger: Trigger, owners_zone: tzinfo) -> str:
     """Say what a trigger does and when, as the reason of a patch that makes it."""
     spec = trigger.heading
-    if spec.paused:
-        return f"Pause {trigger.name}"
-    when = time_wording.describe_timing(trigger.timing) if trigger.timing else trigger.when
+    when = time_wording.describe_with_exceptions(trigger.timing, owners_zone) if trigger.timing else trigger.when
     what = " ".join((spec.routine or spec.script or trigger.body).split())
-    return f"{'Remind you' if spec.remind else 'Do this'} {when}: {what}"
+    text = f"{'Remind you' if spec.remind else 'Do this'} {when}: {what}"
+    return f"Off for now. {text}" if spec.paused else text
 
 
 REMIND = Tool(

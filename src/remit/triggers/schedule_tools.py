@@ -13,7 +13,6 @@ from remit.store.formats import front_matter
 from remit.store.formats.merge import lines_of
 from remit.store.journal.firings import Firings
 from remit.triggers import (
-    cursors,
     file_edits,
     fired_reminders,
     own_files,
@@ -185,7 +184,7 @@ def _change_times(agenda: Agenda, trigger: Trigger, arguments: Mapping[str, Any]
     if action == "skip" and not occurrence:
         occurrence = arguments.get("when")
     if isinstance(timing.rule, timedelta) and agenda.acts_for_owner:  # its times must not shift once one is named
-        cursors.save_cursor(agenda, trigger, cursors.load_cursor(agenda, trigger, agenda.now))
+        agenda.start_counting(trigger)
     upcoming = agenda.next_times(trigger, _SEARCHED_TIMES if occurrence else 1)
     if (
         action == "snooze"
@@ -243,6 +242,7 @@ def _apply(agenda: Agenda, trigger: Trigger, keys: Keys, outcome: str, *, needs_
     if agenda.is_paused(trigger) and not agenda.is_paused(draft):
         pausing.skip_missed_times(agenda, trigger, agenda.now)
     agenda.write(path, before, after)
+    agenda.start_counting(draft)
     if not agenda.is_paused(draft):
         return reminders.confirm(agenda, f"{draft.name} {outcome}: {agenda.describe_when(draft)}.", draft)
     if "paused" in keys:

@@ -51,6 +51,18 @@ def describe_when(timing: Timing, times: Sequence[datetime], owners_zone: tzinfo
     return f"{describe_timing(timing)}{place}" + (f". Next: {dates}" if dates else "")
 
 
+def describe_with_exceptions(timing: Timing, owners_zone: tzinfo) -> str:
+    """Say when a trigger fires, with the single times that it skips and adds, but not its next times."""
+    if isinstance(timing.rule, datetime):
+        moment = timing.rule if timing.rule.tzinfo else timing.rule.replace(tzinfo=timing.zone)
+        return describe_when(timing, [moment], owners_zone)
+    text = describe_when(timing, [], owners_zone)
+    for words, times in (("not", timing.skip), ("also", timing.also)):
+        if times:
+            text += f", but {words} on {_join([_format_local(time) for time in times])}"
+    return text
+
+
 def _format_local(local: datetime) -> str:
     text = f"{local:%A %d %B %Y at %H:%M}"
     if recurrence.is_repeated(local):

@@ -201,3 +201,17 @@ async def test_what_is_typed_while_a_file_is_being_saved_is_kept(root, scripted,
     await tab.shows("not saved yet", "#said")
     await tab.press("Save")
     await soon(lambda: (root / "a.md").read_text() == "two and three\n")
+
+
+async def test_a_reminder_appears_on_any_open_page_and_is_snoozed_there(root, scripted, browse):
+    workspace = scripted(use("remind", text="Tea <b>now</b>", after="PT1S"), "Set.")
+    tab = await browse(workspace, "/spending")
+    await workspace.run("Remind me")
+    while not workspace.reminders.ringing():
+        await tab.service.tick()
+        await asyncio.sleep(0.2)
+    await tab.shows("Reminder: Tea <b>now</b>", "#reminders")
+    await tab.press("Snooze 10 min", tab.page.locator("#reminders"))
+    await tab.shows("Snoozed until", "#said")
+    await expect(tab.page.locator("#reminders")).to_be_empty()
+    assert [trigger.body for _, trigger in workspace.triggers.coming()] == ["Tea <b>now</b>"]

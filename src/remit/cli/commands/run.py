@@ -12,6 +12,7 @@ from remit.api.run_options import Options
 from remit.api.waiting import Questions
 from remit.api.workspace import Workspace
 from remit.cli import exit_status, inputs, questions
+from remit.cli.commands.triggers import print_card
 from remit.cli.options import (
     NO_AUTOMATION,
     NO_FLAGS,
@@ -63,6 +64,9 @@ async def _run_and_report(
     is_owner_there = bool(terminal.approver) if terminal else is_attended()
     can_ask = is_owner_there and not (flags.json or automation.jsonl) and result.status in ASKED_AFTER
     left = workspace.waiting.left_by(result) if can_ask else Questions()
+    if not (can_ask or flags.json or automation.jsonl):
+        for patch in result.patches:
+            print_card(workspace, patch, stderr=True)
     resume = f"remit resume {result.id}{flags.workspace_arg}"
     status = display.finish(result, resume, asked_next=[card.id for card in left.cards], print_result=print_result)
     postponed = await questions.ask_all(
