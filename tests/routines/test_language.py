@@ -72,6 +72,17 @@ async def test_every_brief_is_translated_by_one_call_that_sees_no_fact(owner):
     assert "German (de)" in views_of(workspace, "briefer")[0].system
 
 
+async def test_a_standing_instruction_is_enough_and_the_remark_follows_it(owner):
+    order = "Always answer in German."
+    parts = {"main": [call("remember", claim=order, instruction=True), "Gut."], "memory-curator": ModelError("Down.")}
+    workspace = owner('language = "en"', **parts)
+    await workspace.run(order)
+    assert "Überfällig seit Mi., 3. März" in await brief(workspace)
+    assert order in views_of(workspace, "briefer")[0].system
+    await brief(workspace)
+    assert sum("BCP 47" in seen(view) for view in views_of(workspace, "linguist")) == 1
+
+
 @pytest.mark.parametrize("bad", ["Überfällig", "Seit {tag}", "Seit 3 Tagen: {day}", "{day} [x](www.example.org)", 7])
 async def test_a_translation_that_loses_or_adds_a_fact_is_not_used_and_is_asked_for_again(owner, bad):
     assert "- Overdue since Mi., 3. März: Miet" in await brief(owner(linguist=linguist(GERMAN | {"OVERDUE": bad})))
