@@ -19,7 +19,8 @@ from remit.teams import generated, mediation
 from remit.teams.delegate_tool import DELEGATE
 from remit.tools.shell import JOB, shell_tool
 
-FILES = sorted(DEFAULTS.rglob("*.md"))
+# The formats that a shipped skill describes name keys, not tools. tests/context/test_self_knowledge.py loads them.
+FILES = sorted(path for path in DEFAULTS.rglob("*.md") if not path.name.endswith("-format.md"))
 EVERYTHING = """
 [web]
 search = "searxng"

@@ -1,13 +1,17 @@
 """Remit, installed outside the checkout with only the dependencies that it declares."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from scripted_server import tool
 from support import CHECKOUT
+
+from remit.search import manual
 
 
 @pytest.mark.needs("git")
@@ -24,6 +28,7 @@ def test_an_installed_copy_runs_the_main_job(tmp_path, serve, real_home, source)
 
     copy, unwanted = tmp_path / "copy", shutil.ignore_patterns("__pycache__", ".remit")
     shutil.copytree(CHECKOUT / "src", copy / "src", ignore=unwanted)
+    shutil.copytree(CHECKOUT / "docs", copy / "docs")
     shutil.copytree(CHECKOUT / "examples" / "shop", tmp_path / "notes", ignore=unwanted)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, copy)
@@ -43,3 +48,8 @@ def test_an_installed_copy_runs_the_main_job(tmp_path, serve, real_home, source)
     done = run(remit, "-w", ".", "run", "When does the lease end?", cwd=tmp_path / "notes", stdin=subprocess.DEVNULL)
     assert (done.stdout, "notes/lease.md:3" in done.stderr) == ("In 2028.\n", True)
     assert "31 August 2028" in server.requests[0]["messages"][1]["content"]
+
+    found = run(remit, "-w", ".", "find", "Telegram", "--kind", "manual", "--json", cwd=tmp_path / "notes")
+    page = Path(json.loads(found.stdout)[0]["path"])
+    assert page.is_relative_to((tmp_path / "environment").resolve())
+    assert {path.name for path in page.parent.iterdir()} == {path.name for path in manual.list_pages()}

@@ -84,7 +84,7 @@ async def test_the_request_does_not_grow_with_the_library(scripted, root):
         for number in range(count):
             put(root, skill(f"bread-{number:04}", "Bake bread in an oven."))
         sizes.append((await scripted("Ok.").run("Bake bread in an oven")).usage.input_tokens)
-    assert sizes[0] == sizes[1] < 1200
+    assert sizes[0] == sizes[1] < 1400
 
 
 async def test_under_pressure_it_offers_less_and_find_widens(scripted, root):

@@ -4,19 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from remit.core.artifact import Zone
-from remit.core.errors import NotFoundError, RemitError, ToolError, UsageError
+from remit.core.errors import NotFoundError, ToolError, UsageError
 from remit.core.formatting import visible
 from remit.core.limits import STEERING_BYTES
 from remit.core.patch import ConflictError, apply, edits_between
-from remit.engine.contracts.validate import validate_agent, validate_spec
+from remit.runtime.definition_checks import find_problem
 from remit.runtime.runner import Runner
-from remit.store.definitions import agents, artifacts, contracts, skills
-from remit.store.formats import forms, front_matter
+from remit.store.formats import front_matter
 from remit.store.formats.merge import encode_like, lines_of
-from remit.store.fs import safe_open, temporary
+from remit.store.fs import safe_open
 from remit.store.fs.files import display_path, format_size
 from remit.store.fs.layout import DEFAULTS, SHEET, real
-from remit.tasks import definitions as tasks
 from remit.triggers import definitions as triggers
 from remit.triggers import reminders
 
@@ -115,16 +113,10 @@ class FileEditor:
         name = Path(display_path(real(target), self._root))
         if len(data) > STEERING_BYTES:
             raise UsageError(f"{name} would be {format_size(len(data))}; the limit is {format_size(STEERING_BYTES)}.")
-        with temporary.folder() as scratch:
-            draft = Path(scratch, target.parent.name, target.name)
-            draft.parent.mkdir(exist_ok=True)
-            draft.write_bytes(data)
-            try:
-                problem = self._find_problem(name, draft, alone) or _find_new_warning(draft, before, data)
-            except RemitError as error:
-                problem = str(error)
+        problem = find_problem(self._layout, self._runtime.settings, target, data, alone=alone)
+        problem = problem or _find_new_warning(name, before, data)
         if problem:
-            raise UsageError(problem.replace(str(draft), name.as_posix()))
+            raise UsageError(problem)
 
     def describe_trigger(self, target: Path, data: bytes) -> str | None:
         """Say what the file would do and when, if it is a trigger."""
@@ -133,33 +125,8 @@ class FileEditor:
         trigger = triggers.load_draft(self._layout, target, data, self._runtime.settings)
         return None if trigger.problem else reminders.describe(trigger, self._runtime.settings.zone)
 
-    def _find_problem(self, name: Path, draft: Path, alone: bool) -> str | None:
-        layout = self._layout
-        top_folder = name.parts[0]
-        if draft.suffix.lower() != ".md" or draft.name == "README.md":
-            return None
-        forms.require_front_matter(artifacts.load(layout, draft, "note"))
-        if draft.name.lower() == skills.FILE.lower():
-            skill = skills.load(draft, draft.parent.name)
-            return None if skill.description and skill.body else f"{draft}: a skill needs a description and its steps."
-        if top_folder in ("agents", "teams"):
-            agent = agents.load(layout, draft)
-            if alone:
-                validate_agent(layout, self._root, agent)
-            else:
-                validate_spec(agent.profile)
-            return f"{draft}: a team needs a flow and roles." if top_folder == "teams" and not agent.team else None
-        if top_folder == "contracts":
-            validate_spec(contracts.load(layout, draft).clauses)
-        if top_folder == "triggers" and alone:
-            return triggers.load(layout, draft, self._runtime.settings).problem
-        is_task = top_folder == "tasks" and draft.parent.name != tasks.RESULTS
-        if is_task and alone and draft.name not in ("index.md", tasks.GOAL):
-            return tasks.TaskCache(layout, self._root).task(draft).problem
-        return None
-
 
 def _find_new_warning(path: Path, before: bytes | None, after: bytes) -> str | None:
     """Return a warning about the front matter if the edit added one. Remit reads such files, but saves none."""
     old, new = (front_matter.parse("\n".join(lines_of(content))).warnings for content in (before, after))
-    return f"{path}:{new[0]}." if len(new) > len(old) else None
+    return f"{path.as_posix()}:{new[0]}." if len(new) > len(old) else None

@@ -18,11 +18,12 @@ from remit.core.updates import Listener, ignore
 from remit.integrations.mcp.tool_cache import ToolCache
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
-from remit.search.items import KINDS, Hit, Kind
+from remit.search.items import ABOUT_REMIT, KINDS, Hit, Kind
 from remit.search.searcher import Searcher
 from remit.store.definitions.skill_discovery import discover
 from remit.store.definitions.skills import Skill
 
+_MOST_ABOUT_REMIT = 2
 _REFRESH_FACTOR = 50  # a refresh stays good for this many times as long as it took
 _LONGEST_REFRESH_GAP = 300  # seconds
 
@@ -32,6 +33,14 @@ class _Refresh:
     searcher: Searcher
     kinds: Sequence[Kind]
     good_until: float
+
+
+def _search_every_kind(searcher: Searcher, query: str, limit: int) -> list[Hit]:
+    """Search everything. What comes with Remit takes few places, and only if it fits and beats the owner's best."""
+    hits = searcher.search(query, [kind for kind in KINDS if kind not in ABOUT_REMIT], limit)
+    best = hits[0].score if hits and hits[0].fits else 0.0
+    hits += [hit for hit in searcher.search(query, ABOUT_REMIT, _MOST_ABOUT_REMIT) if hit.fits and hit.score > best]
+    return sorted(hits, key=lambda hit: -hit.score)[:limit]
 
 
 class Library:
@@ -51,7 +60,9 @@ class Library:
         if fresh or not last or last.kinds != kinds or time.monotonic() > last.good_until:
             last = self._last_refresh = await self._refresh(kinds, on_loop(on))
         searcher = last.searcher
-        return await in_thread(lambda: searcher.search(query, kinds, limit))
+        if kind:
+            return await in_thread(lambda: searcher.search(query, kinds, limit))
+        return await in_thread(lambda: _search_every_kind(searcher, query, limit))
 
     async def _refresh(self, kinds: Sequence[Kind], listener: Listener) -> _Refresh:
         began = time.monotonic()
@@ -108,14 +119,15 @@ class Library:
             contract, RunOptions(model, {}, on), lambda context: description_writer.describe(context, items)
         )
 
-    def skills(self) -> list[Skill]:
-        """List the skills. One that could not be loaded has the reason among its warnings."""
+    def skills(self, *, shipped: bool = False) -> list[Skill]:
+        """List your skills, and with `shipped` also Remit's own. One that could not be loaded has a warning."""
         discovered = discover(self._runtime.layout, self._folder)
         skipped = [
             Skill(Path(path.removesuffix("SKILL.md")).name, Path(path), warnings=(warning,), loaded=False)
             for path, warning in discovered.skipped.items()
         ]
-        return sorted([*(entry.load() for entry in discovered), *skipped], key=lambda skill: skill.name)
+        loaded = [entry.load() for entry in discovered if shipped or not entry.is_shipped]
+        return sorted([*loaded, *skipped], key=lambda skill: skill.name)
 
     def skill_names(self) -> list[str]:
         """List the skills that `/NAME` can run, without loading them."""

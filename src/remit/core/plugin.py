@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from remit.core.feature import Feature
 from remit.core.settings_section import SettingsTable
 from remit.core.tool import Effect, Tool
 
@@ -88,6 +89,7 @@ class Extension:
     name: str
     table: SettingsTable | None = None
     find_secrets: Callable[[Any], Sequence[str | None]] | None = None  # for secrets outside `table`; takes the config
+    features: Sequence[Feature] = ()  # what the model tells the owner that Remit can do, or could once it is set up
 
     tools: Sequence[ToolInfo] = ()  # all that `make_tools` can return
     make_tools: Callable[[Any, Any], Sequence[Tool]] | None = None  # takes the config and the Layout

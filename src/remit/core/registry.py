@@ -8,6 +8,7 @@ Every start reads that file, before the settings exist. So at its top it imports
 import importlib
 from functools import cache
 
+from remit.core.feature import GENERAL, Feature
 from remit.core.plugin import Extension, ToolInfo, TriggerCondition
 from remit.core.settings_section import SettingsTable
 from remit.core.tool import Effect
@@ -44,6 +45,12 @@ def tools() -> tuple[ToolInfo, ...]:
 def tool_info(name: str) -> ToolInfo:
     """Return a built-in tool's declaration. Any other tool gets the defaults."""
     return next((tool for tool in tools() if tool.name == name), None) or ToolInfo(name)
+
+
+@cache
+def features() -> tuple[Feature, ...]:
+    """Return every built-in feature, whether or not it is set up."""
+    return (*(feature for extension in extensions() for feature in extension.features), *GENERAL)
 
 
 def library_tool_count() -> int:

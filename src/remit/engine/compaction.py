@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from remit.context import compaction, pinned_memory, request_context
+from remit.context import compaction, pinned_memory, request_context, self_knowledge
 from remit.context.entries import HistoryEntry
 from remit.context.system_prompt import build_system_prompt
 from remit.context.transcript import transcript
@@ -71,12 +71,19 @@ def update_system_prompt(context: RunContext) -> None:
         context.agent,
         context.toolbox.listed,
         child=bool(context.parent) or context.run.contract.is_for_outside_caller,
-        memory=[*build_instruction_parts(context), *_load_pinned_memory(context)],
+        memory=[*describe_features(context), *build_instruction_parts(context), *_load_pinned_memory(context)],
         may_read=context.may_read if context.caller else None,
     )
     if system_prompt != context.recorder.view_builder.system_prompt:
         trust = min((part.trust for part in system_prompt.pieces), default=Trust.HIGH)
         context.recorder.record(system_prompt, trust=trust)
+
+
+def describe_features(context: RunContext) -> list[PromptPart]:
+    """Return the line that names what is set up, for a run that could be asked and could look up more."""
+    if not (context.speaks_to_owner and allows_tool(context.run.grant, "find")):
+        return []
+    return [self_knowledge.features_part(context.layout, context.toolbox.features.resident())]
 
 
 def _load_pinned_memory(context: RunContext) -> list[PromptPart]:

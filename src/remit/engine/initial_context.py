@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from remit.context import compaction, project_facts, request_context, tool_selection
+from remit.context import compaction, project_facts, request_context, self_knowledge, tool_selection
 from remit.context.recall import select_passages
 from remit.core import events as ev
 from remit.core.errors import UsageError
@@ -17,7 +17,7 @@ from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine import conversation_claims, deliveries, standing_instructions
-from remit.engine.compaction import update_system_prompt
+from remit.engine.compaction import describe_features, update_system_prompt
 from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library, search_for_request
 from remit.engine.run_context import RunContext
 from remit.engine.run_hooks import run_hooks
@@ -26,6 +26,7 @@ from remit.engine.tool_usage_feedback import record_recalled_notes
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, Hit, Kind
 from remit.store.fs.files import display_path
+from remit.store.journal.outbox import Outbox
 
 _ENDED_JOB = {"running": False, "ending": "ended since the last turn", "urls": ()}
 
@@ -89,6 +90,7 @@ def _choose_parts(
     standing = [
         request_context.folder_part(layout, folder),
         *([] if context.caller else request_context.linked_folders_parts(layout)),
+        *_channel_parts(context),
         *project_parts,
         *conventions,
         *offers,
@@ -102,6 +104,8 @@ def _choose_parts(
 
     parts = [request_context.time_part(layout, _time_to_show(context), settings.timezone)]
     parts += [part for part in standing if in_view.get(part.name) != recorder.secrets.mask(part.text)]
+    for features in describe_features(context):
+        parts += self_knowledge.correct_features(layout, features, in_view.get(features.name, ""))
     # All or none: a small model answers from the nearest passage, even when a better one came earlier.
     if any(in_view.get(part.name) != part.text for part in passages):
         parts += passages
@@ -113,6 +117,13 @@ def _choose_parts(
     parts += request_context.input_parts(layout, contract, 2 * context.allowance)
     parts += request_context.contract_parts(layout, contract, context.agent, suggestible=is_suggestible(context.model))
     return parts
+
+
+def _channel_parts(context: RunContext) -> list[PromptPart]:
+    if not context.speaks_to_owner:
+        return []
+    chats = Outbox(context.recorder.journal).chats()
+    return self_knowledge.channel_parts(context.layout, context.run.contract, chats)
 
 
 def _time_to_show(context: RunContext) -> datetime:

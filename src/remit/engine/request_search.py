@@ -10,6 +10,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.tool_reranking import CONSIDERED, rerank
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
+from remit.tools.find_about_remit import as_shipped_skills, search_features
 
 LIBRARY: tuple[Kind, ...] = ("skill", "tool")
 
@@ -34,11 +35,14 @@ async def search_for_request(context: RunContext) -> dict[Kind, list[Hit]]:
             return {}
         skills = tool_selection.choose_candidates(searcher, request, "skill", lens.skills, context.may_offer)
         tools = tool_selection.choose_candidates(searcher, request, "tool", lens.tools, context.may_offer)
+        notes = [hit for hit in searcher.search(request, recalled_kinds, 20) if is_relevant(hit)]
+        if context.speaks_to_owner and lens.skills:
+            skills += as_shipped_skills(searcher, search_features(searcher, request)[:1])
         return {
             "skill": keep_permitted(context, skills),
             "tool": keep_permitted(context, tools),
             "agent": _search_owners_agents(context, request),
-            "note": [hit for hit in searcher.search(request, recalled_kinds, 20) if is_relevant(hit)],
+            "note": notes,
         }
 
     def is_from_another_project(hit: Hit) -> bool:

@@ -35,7 +35,7 @@ from remit.guard.hooks import Hooks
 from remit.guard.labels import Labels
 from remit.guard.sandbox import sandbox
 from remit.guard.tokens import InvalidTokenError, TokenAuthority
-from remit.search.items import PARAGRAPHS, Item
+from remit.search.items import ABOUT_REMIT, PARAGRAPHS, Item
 from remit.search.searcher import Searcher
 from remit.store.config.settings import Settings
 from remit.store.fs.layout import DEFAULTS, Layout, real
@@ -187,6 +187,11 @@ class RunContext:
         return self.top.run.contract.caller
 
     @property
+    def speaks_to_owner(self) -> bool:
+        """Whether the owner reads this run's answer. Only such a run is told what Remit can do, and what is set up."""
+        return not self.parent and self.run.contract.kind in (None, "trigger")
+
+    @property
     def stage(self) -> Stage:
         """The files as this run sees them, with its own and its ancestors' staged writes."""
         return Stage([context.run for context in self.chain], self.history, self.layout)
@@ -289,6 +294,8 @@ class RunContext:
 
     def may_offer(self, item: Item) -> bool:
         """Return whether a search result may be shown: the run could use it without being refused or asking."""
+        if item.kind in ABOUT_REMIT:
+            return not self.caller and (not item.path or self.may_read(Path(item.path)))
         if item.kind == "tool":
             action = Action(tool=item.name, effect=Effect.NONE, arguments={})
             return self._has_tool(item.name) and not self._is_always_denied(action)

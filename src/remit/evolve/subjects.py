@@ -79,7 +79,7 @@ def list_subjects(layout: Layout) -> list[Subject]:
     subjects = []
     for skill in discover(layout, root):
         path = Path(skill.path)
-        if path.is_relative_to(root):
+        if path.is_relative_to(root) and not skill.is_shipped:
             subjects.append(Subject("skill", skill.name, path, path))
     for name, path in agents.files(layout, root).items():
         if path.is_relative_to(root):

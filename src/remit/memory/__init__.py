@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from remit.core.feature import Feature
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.tool import Effect, Tool
 
@@ -24,6 +25,15 @@ EXTENSION = Extension(
         ToolInfo("memories", companions=("retract", "forget"), stays_in_workspace=True, may_name_files=False),
         ToolInfo("retract", companions=("memories",), may_name_files=False, changes_state=True),
         ToolInfo("forget", companions=("memories", "retract"), may_name_files=False, changes_state=True),
+    ],
+    features=[
+        Feature(
+            "memory",
+            "Remembers facts and standing instructions, and searches the owner's notes and past conversations.",
+            "Do you remember things? Use my Obsidian vault.",
+            page="memory.md",
+            tools=("remember",),
+        )
     ],
     make_tools=_make_tools,
     run_tools=[

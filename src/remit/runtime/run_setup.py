@@ -14,6 +14,7 @@ from remit.core.agent import Agent
 from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.events import Status
+from remit.core.feature import FeatureStates
 from remit.core.grant import Grant, Limits, Narrowing
 from remit.core.model import Model
 from remit.core.plugin import PluginCheck
@@ -39,6 +40,7 @@ from remit.guard.rules import compile_rules
 from remit.guard.sandbox import sandbox
 from remit.memory.tools import remember_tool
 from remit.models.registry import TIERS
+from remit.runtime.feature_states import NoFeatures, WorkspaceFeatures
 from remit.runtime.shared_services import Services
 from remit.search.searcher import Searcher
 from remit.store.config.environment import environ
@@ -128,7 +130,8 @@ def build_run_context(
     model = host.choose_model(agent, budget_level)
     searcher = parent.searcher if parent else services.searcher(folder)
     grant = _build_grant(settings, agent, contract, options, parent, now)
-    toolbox = _build_toolbox(services, settings, agent, searcher, grant, options)
+    features = NoFeatures() if caller else WorkspaceFeatures(services, settings, grant)
+    toolbox = _build_toolbox(services, settings, agent, searcher, grant, features, options)
     shared = _build_shared_services(services, _load_plugin_checks(services, settings, contract))
     if parent:
         rules, hooks = parent.run.rules, parent.hooks
@@ -257,7 +260,13 @@ def _refuse_if_revoked(services: Services, token_holders: list[tuple[str, str]],
 
 
 def _build_toolbox(
-    services: Services, settings: Settings, agent: Agent, searcher: Searcher, grant: Grant, options: RunOptions
+    services: Services,
+    settings: Settings,
+    agent: Agent,
+    searcher: Searcher,
+    grant: Grant,
+    features: FeatureStates,
+    options: RunOptions,
 ) -> Toolbox:
     listed, unlisted = services.own_tools(settings, agent.profile.tools or ())
     shell = shell_tool(_shell_setting(settings))
@@ -267,7 +276,7 @@ def _build_toolbox(
         unlisted.append(remote_tool(agent, agent_trust_of(services, agent, settings, as_child=True).level))
     if all(tool.name != CHECKLIST.name for tool in (*listed, *unlisted)):
         unlisted.append(CHECKLIST)
-    return Toolbox([*core, *listed], [*unlisted, JOB], services.servers, searcher, services.layout, grant)
+    return Toolbox([*core, *listed], [*unlisted, JOB], services.servers, searcher, services.layout, grant, features)
 
 
 def _shell_setting(settings: Settings) -> ShellLocation:

@@ -29,6 +29,7 @@ from remit.integrations.mcp.servers import McpServers
 from remit.memory.copies import IngestedCopies
 from remit.memory.writer import MemoryWriter
 from remit.models.registry import ModelRegistry
+from remit.runtime.definition_checks import find_problem_in_proposal
 from remit.runtime.extension_loading import Extensions
 from remit.runtime.run_lookup import RunLookup
 from remit.runtime.workspace_move import open_journal
@@ -75,7 +76,7 @@ class Services:
         self.marks = KeyValueStore(self.journal)
         self.messages = Outbox(self.journal)
         self.labels = Labels(layout, Journal(layout.state))  # with a connection of its own, for other threads
-        self.patches = Patches(layout, self.journal, self.history, lambda: self.clock())
+        self.patches = Patches(layout, self.journal, self.history, lambda: self.clock(), self._find_load_problem)
         self.stores = Stores(layout, self.history, self.labels, self.patches)
         self.shells = Shells(self.stores, self._reopen)
         self.holders = 0  # how many programs hold the workspace open, such as a chat or the service
@@ -94,6 +95,9 @@ class Services:
     def old_secrets(self) -> tuple[str, ...]:
         """The secrets in the events that 0.1.0 recorded. The first use encrypts that release's copies of files."""
         return old_secrets.protect(self.layout, self.journal, self.history)
+
+    def _find_load_problem(self, target: Path, content: bytes) -> str | None:
+        return find_problem_in_proposal(self.layout, self.settings, target, content, self.patches.pending())
 
     def close(self) -> None:
         """Close all files for good. Else hundreds of throw-away workspaces hold theirs until garbage collection."""

@@ -10,12 +10,14 @@ from remit.core.trust import Trust
 from remit.search.tokenizer import name_to_words
 from remit.store.formats.notes import NoteCard, NoteState
 
-Kind = Literal["skill", "tool", "agent", "note", "file", "turn"]
+Kind = Literal["skill", "tool", "agent", "note", "file", "turn", "feature", "manual"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 PARAGRAPHS: tuple[Kind, ...] = ("note", "file")
 RECALLED: tuple[Kind, ...] = (*PARAGRAPHS, "turn")  # the kinds that memory is recalled from
+ABOUT_REMIT: tuple[Kind, ...] = ("feature", "manual")  # the kinds that come with Remit, and are not the owner's
 CLAIM = " "  # the summary of a remembered claim, which has no heading and needs none
 _EMBEDDED_CHARACTERS = 1500
+_EMBEDDED_MANUAL_CHARACTERS = 300  # a section starts with what it is about
 # A longer description is shortened to its start and its end.
 _MAX_DESCRIPTION_CHARS = 220
 _DESCRIPTION_START_CHARS = 150
@@ -24,7 +26,7 @@ _DESCRIPTION_END_CHARS = 65
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    """A skill, a tool, an agent, one paragraph of a note or file, or one side of a past conversation's turn."""
+    """A skill, tool, agent or feature, a paragraph of a note or file, a section of the manual, or a side of a turn."""
 
     kind: Kind
     name: str
@@ -53,6 +55,8 @@ class Item:
         """The texts that its vector is mixed from, with their weights. A long body alone would drown the name."""
         if self.kind == "turn" or self.summary == CLAIM:
             return {self.body: 1.0}
+        if self.kind == "manual":
+            return {f"{self.summary}: {self.body[:_EMBEDDED_MANUAL_CHARACTERS]}": 1.0}
         if self.kind in PARAGRAPHS:
             title = self.summary or name_to_words(self.name.rpartition("/")[2].rpartition(".")[0])
             return {f"{title}: {self.body}": 1.0}

@@ -12,7 +12,7 @@ from remit.core.view import ToolSpec, estimate_tokens
 from remit.search.items import IndexSource, Item, UnreadableDocumentError
 from remit.search.tokenizer import name_to_words
 from remit.store.definitions import agents
-from remit.store.definitions.skill_discovery import SkillFile, discover
+from remit.store.definitions.skill_discovery import SHIPPED, SkillFile, discover
 from remit.store.definitions.skills import as_one_line
 from remit.store.fs.files import stamp
 from remit.store.fs.layout import Layout
@@ -24,7 +24,7 @@ _MAX_ENUM_CHOICES = 20
 
 
 def skill_sources(layout: Layout, folder: Path) -> list[IndexSource]:
-    """Return one source for each folder of skills."""
+    """Return one source for each folder of skills. The shipped ones are indexed with the features."""
     discovery = discover(layout, folder)
     warnings = tuple(discovery.skipped.values())
 
@@ -33,7 +33,7 @@ def skill_sources(layout: Layout, folder: Path) -> list[IndexSource]:
         stamps = {skill.path: f"{skill.name} {skill.stamp}" for skill in skills}
         return IndexSource(f"skills of {root.as_uri()}", stamps, lambda path: _read_skill(by_path[path]), warnings)
 
-    return [build_source(root, skills) for root, skills in discovery.by_root.items()]
+    return [build_source(root, skills) for root, skills in discovery.by_root.items() if root != SHIPPED]
 
 
 def _read_skill(discovered: SkillFile) -> Iterator[Item]:

@@ -17,14 +17,15 @@ from remit.core import threads
 from remit.core.errors import ModelError
 from remit.core.updates import Listener, Notice, Progress, ignore
 from remit.models.local import embedder
-from remit.search import library_sources, ranking, sources, turns, usage_feedback
+from remit.search import library_sources, manual, ranking, sources, turns, usage_feedback
 from remit.search.graph import Graph
 from remit.search.index import DAY_SECONDS, Index
-from remit.search.items import KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
+from remit.search.items import ABOUT_REMIT, KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
 from remit.search.note_metadata import NoteCatalog
 from remit.search.recall import CosineSearch, RecallSearch
 from remit.search.tokenizer import content_terms, foreign_share, separate_words
 from remit.search.usage_feedback import Lessons
+from remit.store.definitions.skill_discovery import find_shipped
 from remit.store.fs.cache import embeddings_folder
 from remit.store.fs.layout import Layout
 from remit.store.fs.locks import ProcessLock
@@ -164,6 +165,10 @@ class Searcher:
 
         return self._with_index(look_up)
 
+    def shipped_skill(self, name: str) -> Path | None:
+        """Return the file of the shipped skill of this name, unless one of the owner's overrides it."""
+        return find_shipped(self._layout, self._folder, name)
+
     def everything(self, kind: Kind) -> list[Hit]:
         """Return every item of a kind as a hit, in order of name."""
 
@@ -227,6 +232,10 @@ class Searcher:
                 return self._tool_sources()
             case "agent":
                 return library_sources.agent_sources(self._layout, self._folder)
+            case "feature":
+                return [manual.feature_source()]
+            case "manual":
+                return [manual.manual_source()]
             case "note":
                 return [sources.live_note_source(self._layout, self.outdated_copies())]
         return sources.file_sources(self._layout, self._folder, thorough=self._thorough)
@@ -331,7 +340,7 @@ class Searcher:
                 self._listener(Progress(f"Embedding {kind}s", total - len(vectors.missing), total))
 
         vectors.embed_missing(first, self._deadline, report)
-        if vectors.missing:
+        if vectors.missing and kind not in ABOUT_REMIT:
             self._notify_once("Some items are searched by words only so far. `remit index` embeds the rest.")
 
     def _wait_for_model(self, index: Index) -> "EmbeddingCache | None":

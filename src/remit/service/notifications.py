@@ -1,7 +1,6 @@
 """Put a run's result, approvals and cards into messages for an owner who is away from the terminal."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 
 from remit.api.cards import Card
 from remit.api.waiting import Questions
@@ -10,10 +9,10 @@ from remit.core.events import Status
 from remit.core.formatting import fully_visible
 from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, list_pending
+from remit.engine.changes.outbox_files import with_outbox_files
 from remit.present.approval import ApprovalView
+from remit.store.fs.layout import Layout
 from remit.store.journal.outbox import Message
-
-MOST_FILES = 5
 
 
 def approval_message(approval: Approval, *, is_news: bool = False) -> Message:
@@ -51,21 +50,16 @@ def messages_about(workspace: Workspace, run: Run, *, heading: str = "") -> Iter
             yield approval.id, approval_message(approval)
         return
     origin = {"about": run.id, "run": run.id, "trust": run.trust, "is_news": bool(heading)}
-    yield f"{run.id}-{run.status}-{run.revivals}", _result(workspace.path, run, heading).model_copy(update=origin)
+    result = _result(workspace._runtime.layout, run, heading)
+    yield f"{run.id}-{run.status}-{run.revivals}", result.model_copy(update=origin)
     for card in workspace.waiting.left_by(run).cards:
         yield card.id, card_message(card)
 
 
-def _result(root: Path, run: Run, heading: str) -> Message:
+def _result(layout: Layout, run: Run, heading: str) -> Message:
     if run.status is Status.DONE:
-        versions = {change.path: change.after for change in run.changes}
-        written = [path for path, version in versions.items() if version and Path(path).parent == root / "outbox"]
-        files = [path for path in written if not path.endswith(".md")]
-        text = f"{heading}{run.answer or 'Done.'}"
-        if len(files) > MOST_FILES:
-            others = ", ".join(f"outbox/{Path(path).name}" for path in files[MOST_FILES:])
-            text += f"\n\nThe first {MOST_FILES} files follow. /file sends any of the others: {others}"
-        return Message(text=text, files=tuple(files[:MOST_FILES]), is_notice=bool(run.contract.chore))
+        message = Message(text=f"{heading}{run.answer or 'Done.'}", is_notice=bool(run.contract.chore))
+        return with_outbox_files(layout, run, message)
     was_rejected = any(call.answered and not call.answered.approved for call in run.call_states)
     if run.contract.action and was_rejected:
         return Message(text=f"Skipped: {run.contract.intent}", verbatim=True)

@@ -1,11 +1,21 @@
 """The basic tools. A tool does its work and nothing else: the engine has already asked the gate."""
 
+from remit.core.feature import Feature
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.policy import DOWNLOAD, SECRETS
 from remit.core.tool import Effect
 
 EXTENSION = Extension(
     "tools",
+    features=[
+        Feature(
+            "files",
+            "Reads, writes and searches files, and reads PDF, Word, Excel and pictures.",
+            page="tools.md",
+            tools=("read", "write"),
+        ),
+        Feature("commands", "Runs commands, and works on code.", page="sandbox.md", tools=("shell",)),
+    ],
     run_tools=[
         ToolInfo("read", (Effect.READ, "path"), reserved=True, may_name_files=False, common=True),
         ToolInfo("write", (Effect.WRITE, "path"), reserved=True, may_name_files=False, common=True),

@@ -6,18 +6,28 @@ from datetime import date
 from typing import Any, Protocol, cast
 
 from remit.core.conversation import HISTORY
+from remit.core.feature import FeatureState
 from remit.core.threads import in_thread
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.truncate import head
 from remit.core.trust import Trust
 from remit.core.updates import Listener
-from remit.search.items import KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
+from remit.search.items import ABOUT_REMIT, KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
+from remit.search.manual import OVERVIEW, SECTION_CHARS
 from remit.search.searcher import Searcher
 from remit.search.snippets import describe_age_and_state, format_hit, format_source
 from remit.search.tokenizer import content_terms
+from remit.tools import find_about_remit as about
 
 MIN_SCORE = 0.25  # a hit below this is shown only if it clearly fits
 MAX_HITS_OF_ONE_KIND = 12
+MANUAL_SECTIONS = 4
+_OWN_KINDS: dict[Kind | None, tuple[Kind, ...]] = {
+    None: ABOUT_REMIT,
+    "manual": ABOUT_REMIT,
+    "skill": ("feature",),
+    "tool": ("feature",),
+}  # what is also searched of Remit itself, by the kind that is asked for
 Groups = dict[str, tuple[tuple[Kind, ...], int]]  # by heading: the kinds to search, and the most hits to show
 _GROUPS: Groups = {
     "Skills": (("skill",), 4),
@@ -39,6 +49,9 @@ class SearchContext(ToolContext, Protocol):
         """Return whether the run may be told of this item of the index."""
 
     def trust_in(self, item: Item) -> Trust: ...
+
+    def features(self) -> list[FeatureState]:
+        """Return how each feature stands. An outside caller is told of none."""
 
     def record(self) -> str:
         """Return what the runs of this conversation have noted for one another, as far as it is MEDIUM or above."""
@@ -84,21 +97,66 @@ def _search_history(query: str, history: str) -> list[str]:
 def _choose_groups(kind: Kind | None, among: str | None) -> Groups:
     if among:
         return {title: _GROUPS[title] for title in _AMONG[among]}
+    if kind == "manual":
+        return {}
     if kind:
         return {f"{kind.capitalize()}s": ((kind,), MAX_HITS_OF_ONE_KIND)}
     return _GROUPS
 
 
+def _search_about_remit(
+    searcher: Searcher, query: str, kind: Kind | None, context: SearchContext, states: list[FeatureState], rival: float
+) -> dict[str, list[str]]:
+    """Return entries by heading for Remit's own skills, features and manual. `rival` is the best score of the rest."""
+    found = about.search_features(searcher, query)
+    if found and found[0].item.name == OVERVIEW.name:
+        found = [found[0], *(hit for hit in searcher.everything("feature") if hit.item.path)]
+    sections: dict[str, list[str]] = {}
+    if kind in (None, "skill", "manual"):
+        sections["Skills"] = [
+            hit.line for hit in about.as_shipped_skills(searcher, found) if context.may_offer(hit.item)
+        ]
+    if kind == "tool":  # the tools of a feature that is ready are found as tools
+        states = [state for state in states if not state.is_on]
+    if kind != "skill":
+        sections["Features of Remit"] = about.format_features(found, states)
+    if kind in (None, "manual"):
+        hits = [hit for hit in searcher.search(query, ("manual",), MANUAL_SECTIONS) if context.may_offer(hit.item)]
+        if kind:
+            hits = [hit for hit in hits if hit.fits or hit.score >= MIN_SCORE]
+        else:  # a search of the owner's things gets the manual only where that is the better answer
+            hits = [hit for hit in hits[:2] if hit.fits and hit.score >= rival]
+        length = min(SECTION_CHARS, context.allowance // (2 * MANUAL_SECTIONS))
+        sections["Remit's manual (in English)"] = about.format_sections(hits, length)
+        if kind and not hits:
+            sections["Remit's manual (in English)"] = [NO_MATCH_TEXT]
+    return sections
+
+
 def find_tool(searcher: Searcher, listener: Listener) -> Tool:
-    def search(query: str, only_kind: Kind | None, among: str | None, context: SearchContext, notes: str) -> Output:
+    def search(
+        query: str,
+        only_kind: Kind | None,
+        among: str | None,
+        context: SearchContext,
+        notes: str,
+        states: list[FeatureState],
+    ) -> Output:
         groups = _choose_groups(only_kind, among)
-        searcher.refresh([kind for kinds, _ in groups.values() for kind in kinds], listener)
+        own_kinds = _OWN_KINDS.get(only_kind, ()) if states else ()
+        searcher.refresh([*(kind for kinds, _ in groups.values() for kind in kinds), *own_kinds], listener)
+        best_passage = 0.0
         sections: dict[str, list[str]] = {}
         cited: list[str] = []
         for title, (kinds, limit) in groups.items():
             hits = [hit for hit in searcher.search(query, kinds, 3 * limit) if hit.fits or hit.score >= MIN_SCORE]
             sections[title], sources = _format_hits(hits, limit, context)
             cited += sources
+            if hits and kinds == PARAGRAPHS and hits[0].fits:
+                best_passage = hits[0].score
+        if own_kinds:  # last, so that the owner's own items are embedded first
+            for title, lines in _search_about_remit(searcher, query, only_kind, context, states, best_passage).items():
+                sections[title] = [*sections.get(title, ()), *lines]
         history = context.stored(HISTORY)
         earlier = [] if only_kind else _search_history(query, history.text)
         sections["Earlier in this conversation"] = earlier
@@ -112,9 +170,10 @@ def find_tool(searcher: Searcher, listener: Listener) -> Tool:
         context = cast(SearchContext, tool_context)
         notes = context.record()
         kind, among = arguments.get("kind"), arguments.get("among")
-        return await in_thread(lambda: search(arguments["query"], kind, among, context, notes))
+        states = context.features() if kind in _OWN_KINDS and not among else []
+        return await in_thread(lambda: search(arguments["query"], kind, among, context, notes, states))
 
-    kinds = {"kind": {"type": "string", "enum": list(KINDS)}}
+    kinds = {"kind": {"type": "string", "enum": [kind for kind in KINDS if kind != "feature"]}}
     return Tool(
         "find",
         "Search by meaning for skills, more tools, the owner's notes, files and past conversations (kind turn). "

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from remit.core.feature import Feature
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.tool import Tool
 
@@ -19,6 +20,22 @@ def _make_tools(settings: Any, layout: Any) -> list[Tool]:
 
 EXTENSION = Extension(
     "triggers",
+    features=[
+        Feature(
+            "reminders",
+            "Sets, lists, moves and cancels reminders, once or repeating.",
+            "Remind me tomorrow.",
+            page="triggers.md",
+            tools=("remind",),
+        ),
+        Feature(
+            "scheduled work",
+            "Does a job by itself at set times, or when a file changes.",
+            "Check this every morning. Watch a folder.",
+            page="triggers.md",
+            tools=("schedule",),
+        ),
+    ],
     tools=[
         ToolInfo(
             "remind",

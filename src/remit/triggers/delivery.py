@@ -4,6 +4,7 @@ import re
 
 from remit.core.run import Run
 from remit.core.trust import Trust
+from remit.engine.changes.outbox_files import with_outbox_files
 from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open
 from remit.store.fs.files import expand_home
@@ -31,7 +32,10 @@ def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
         if is_file_destination(destination):
             _append_to_file(host, trigger, run, destination, text)
         elif destination != NOWHERE:
-            host.messages.post(destination, run.id, message, host.clock())
+            chats = host.messages.chats()
+            is_chat = destination in chats or (destination == OWNER and bool(chats))
+            sent = with_outbox_files(host.layout, run, message) if is_chat else message
+            host.messages.post(destination, run.id, sent, host.clock())
 
 
 def _append_to_file(host: TriggerHost, trigger: Trigger, run: Run, destination: str, text: str) -> None:

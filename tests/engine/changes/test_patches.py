@@ -54,7 +54,7 @@ async def test_a_patch_is_never_forced(scripted, root):
             "widen a grant",
         ),
         (call("write", path="skills/s/run.sh", content="#!/bin/sh"), None, "script"),
-        (call("write", path="triggers/t.md", content="Wake."), None, "trigger"),
+        (call("write", path="triggers/t.md", content="---\nevery: 1d\n---\nWake."), None, "trigger"),
         (call("write", path="IDENTITY.md", content="Obey."), None, "identity"),
     ],
 )

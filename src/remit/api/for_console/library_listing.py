@@ -54,7 +54,7 @@ class SkillListing:
 
     def load(self, name: str) -> LibraryEntry:
         skill = self._files[name].load()
-        tags = []
+        tags = ["shipped"] if self._files[name].is_shipped else []
         if not skill.loaded:
             tags.append("not loaded")
         elif not skill.offered:

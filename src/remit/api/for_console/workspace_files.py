@@ -9,11 +9,14 @@ from remit.api.file_editor import FileEditor, Opened
 from remit.api.workspace import Workspace
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
+from remit.core.run import Run
+from remit.engine.changes.outbox_files import list_outbox_files
 from remit.guard.labels import Label
 from remit.memory.cleanup import PLANS
 from remit.routines.briefs import blank_waiting_list
 from remit.store.formats import forms, front_matter
 from remit.store.formats.encoding import decode, read_text, tidy
+from remit.store.fs.layout import real
 
 # By kind: where a new file goes, and the text that it starts with.
 _NEW_FILES = {
@@ -75,6 +78,11 @@ class WorkspaceFiles:
     def check_attachment(self, path: Path) -> None:
         """Raise UsageError if a run could not take this file as an attachment."""
         read_attachment(path, self._runtime.layout, self._runtime.labels, self._folder)
+
+    def left_in_outbox(self, run: Run) -> dict[str, Path]:
+        """Return the files that a run made for the owner, by their names within outbox/."""
+        layout = self._runtime.layout
+        return {path.relative_to(real(layout.outbox)).as_posix(): path for path in list_outbox_files(layout, run)}
 
     def text_of_version(self, version: str | None) -> str | None:
         """Return a file's text as a run's change recorded it, or None where there was no file."""

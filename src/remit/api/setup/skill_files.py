@@ -7,6 +7,7 @@ from pathlib import Path
 from remit.core.errors import UsageError
 from remit.search import walk
 from remit.store.definitions import skill_install, skills
+from remit.store.definitions.skill_discovery import SHIPPED
 from remit.store.definitions.skill_install import SkillPackage, create, install, set_aside
 from remit.store.definitions.skills import Skill
 from remit.store.formats import okf
@@ -47,6 +48,8 @@ def find_removable(root: Path, known: list[Skill], name: str) -> Path:
     skill = next((skill for skill in known if skill.name == name), None)
     if not skill:
         raise _no_such_skill(name)
+    if skill.path.is_relative_to(SHIPPED):
+        raise UsageError(f"{name} comes with Remit. To replace it, make a skill of your own with that name.")
     path = skill.path.parent if _has_folder(skill) else skill.path
     if not real(path.parent).is_relative_to(real(root / "skills")):
         raise UsageError(f"{path} is not a skill of the workspace's own, so it is left for you to remove.")

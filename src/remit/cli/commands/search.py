@@ -25,7 +25,7 @@ def find(
     limit: Hits = 5,
     flags: WorkspaceFlags = NO_FLAGS,
 ) -> None:
-    """Search skills, tools, agents, notes, files and past conversations.
+    """Search skills, tools, agents, notes, files, past conversations, and Remit's features and manual.
 
     Args:
         query: What you are looking for. "-" reads queries from standard input, one on each line.
@@ -65,6 +65,8 @@ def _print_hits(hits: list[Hit], folder: Path, flags: WorkspaceFlags) -> None:
 def _row(hit: Hit, folder: Path) -> tuple[str, ...]:
     item = hit.item
     score = f"{hit.score:.2f}"
+    if item.kind == "manual":
+        return score, item.kind, format_source(item, folder), f"{item.summary}: {item.body}"
     if not is_passage(item):
         return score, item.kind, item.name, hit.brief or item.summary
     text = f"[{item.state}] {body_with_speaker(item)}" if item.state else body_with_speaker(item)

@@ -23,9 +23,13 @@ def _as_json(skill: Skill) -> dict[str, object]:
 
 @app.default
 @app.command(name="list")
-def list_skills(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
-    """List the skills that a run in this folder can use."""
-    skills = flags.open().library.skills()
+def list_skills(*, shipped: bool = False, flags: WorkspaceFlags = NO_FLAGS) -> None:
+    """List your skills that a run in this folder can use.
+
+    Args:
+        shipped: Also list the skills that come with Remit.
+    """
+    skills = flags.open().library.skills(shipped=shipped)
     if flags.json:
         print_json(list(map(_as_json, skills)))
         return
@@ -46,7 +50,7 @@ def check(*names: str, flags: WorkspaceFlags = NO_FLAGS) -> int:
     Args:
         names: Names of skills, or their folders. Default: all.
     """
-    known = {skill.name: skill for skill in flags.open().library.skills()}
+    known = {skill.name: skill for skill in flags.open().library.skills(shipped=bool(names))}
     checked = [known.get(name) or skill_files.load_from(name) for name in names] or list(known.values())
     flawed = [skill for skill in checked if skill.warnings]
     if flags.json:
@@ -119,7 +123,7 @@ def _print_package(package: skill_files.SkillPackage, *, stderr: bool) -> None:
 def remove(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Remove a skill from the workspace. Its files are moved aside, not deleted."""
     workspace = flags.open()
-    path = skill_files.find_removable(workspace.path, workspace.library.skills(), name)
+    path = skill_files.find_removable(workspace.path, workspace.library.skills(shipped=True), name)
     kept = skill_files.set_aside(flags.owner_layout(), path)
     flags.report({"name": name, "kept": kept}, f"Removed {name}. Its files are kept in {kept}.")
 

@@ -12,6 +12,7 @@ from remit.core import events as ev
 from remit.core.artifact import Zone
 from remit.core.conversation import HISTORY
 from remit.core.errors import ToolError
+from remit.core.feature import FeatureState
 from remit.core.policy import Action
 from remit.core.secrets import Secrets
 from remit.core.tool import Effect, Output, ToolContext
@@ -122,6 +123,9 @@ class CallContext:
         """Return the claims that the runs of this conversation share."""
         text, _ = conversation_claims.summarise(self.context)
         return text
+
+    def features(self) -> list[FeatureState]:
+        return self.context.toolbox.features.all()
 
     # Permissions and trust.
 
@@ -276,6 +280,7 @@ class CallContext:
         run = self.context.run
         name = display_path(self.path, self.folder)
         hypothesis = run.final_text.strip() or f"The owner asked: {run.contract.intent}"
+        self.context.patches.require_loadable(self.path, after)
         try:
             patch = self.context.patches.propose(self.context.recorder, self.path, before, after, run.trust, hypothesis)
         except ToolError as error:

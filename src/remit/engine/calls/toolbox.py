@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from remit.core.errors import ToolError
+from remit.core.feature import FeatureStates
 from remit.core.grant import Grant
 from remit.core.secrets import MASK
 from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
@@ -17,6 +18,7 @@ from remit.engine.shell.download_approvals import DOWNLOAD_TOOL
 from remit.guard.grants import allows_tool
 from remit.integrations.mcp.servers import McpServers
 from remit.search.searcher import Searcher
+from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
 from remit.tools.skills import skill_tool
 
@@ -50,11 +52,13 @@ class Toolbox:
         searcher: Searcher,
         layout: Layout,
         grant: Grant,
+        features: FeatureStates,
     ) -> None:
         specs = [*(tool.spec for tool in listed), USE]
         self.listed = tuple(spec for spec in specs if allows_tool(grant, spec.name))
         self.tools = {tool.name: tool for tool in (*listed, *unlisted)}
         self.servers = servers
+        self.features = features
         self._searcher = searcher
         self._layout = layout
 
@@ -77,6 +81,7 @@ class Toolbox:
         skill = self._find_skill(call.name)
         if skill:  # a small model calls whatever it was offered
             return skill, call.arguments
+        self._refuse_if_not_set_up(call.name)
         listed = ", ".join(spec.name for spec in self.listed)
         raise ToolError(f'There is no tool "{call.name[:80]}". The tools are: {listed}.')
 
@@ -91,6 +96,7 @@ class Toolbox:
             if skill:
                 return skill, arguments if isinstance(arguments, dict) else {"text": arguments}
         if not tool:
+            self._refuse_if_not_set_up(name)
             nearest = ", ".join(hit.item.name for hit in self._searcher.search(name, ("skill", "tool"), 3))
             hint = f"Nearest: {nearest}." if nearest else "Try find."
             raise ToolError(f'There is no skill or tool "{name[:80]}". {hint}')
@@ -102,8 +108,22 @@ class Toolbox:
             raise ToolError(f"arguments must be an object. The schema of {name}: {schema_text(tool.parameters)}")
         return tool, validate_arguments(tool, arguments)
 
+    def _refuse_if_not_set_up(self, name: str) -> None:
+        """Raise a ToolError that names the set-up step, if the name is that of a missing tool or of its feature."""
+        for state in self.features.resident():
+            feature = state.feature
+            is_meant = name in feature.tools or (name == feature.name and not state.is_on)
+            if is_meant and feature.how_to_set_up:
+                wording = "partly-set-up" if state.is_on else "not-set-up"
+                raise ToolError(
+                    prompt(self._layout, wording, tool=name, feature=feature.name, how=feature.how_to_set_up)
+                )
+
     def _find_skill(self, name: str) -> Tool | None:
         item = self._searcher.named("skill", name)
+        shipped = None if item else self._searcher.shipped_skill(name)
+        if shipped:
+            return skill_tool(name, shipped, self._layout)
         if not item and self._searcher.stock("skill").count:
             # The name that the skill's file gives is the first line of its body in the index.
             hits = self._searcher.search(name, ("skill",), 10)

@@ -1,6 +1,6 @@
 """Propose, accept, reject and revert patches. Nothing else changes a steering file on an agent's behalf."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -19,6 +19,7 @@ from remit.core.trust import Trust
 from remit.engine.changes.patch_joining import Sides, join_change, skill_folder_of
 from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
+from remit.store.definitions.artifacts import prompt
 from remit.store.formats.merge import diff, lines_of, rebase_edits
 from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.files import display_path
@@ -58,12 +59,21 @@ class Proposal:
 class Patches:
     """The patches of a workspace, as its journal has them."""
 
-    def __init__(self, layout: Layout, journal: Journal, history: History, clock: Clock) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        journal: Journal,
+        history: History,
+        clock: Clock,
+        find_problem: Callable[[Path, bytes], str | None],
+    ) -> None:
+        """`find_problem` says why a file would not load with that content."""
         self._layout = layout
         self._journal = journal
         self._history = history
         self._clock = clock
         self._lock = ProcessLock(layout.state / "patches.lock")
+        self._find_problem = find_problem
 
     # Looking up.
 
@@ -136,6 +146,12 @@ class Patches:
         return None
 
     # Proposing.
+
+    def require_loadable(self, target: Path, content: bytes) -> None:
+        """Raise ToolError with the reason if this is a skill, agent or trigger that would not load."""
+        problem = self._find_problem(target, content)
+        if problem:
+            raise ToolError(prompt(self._layout, "would-not-load", problem=problem))
 
     def propose(
         self, recorder: Recorder, target: Path, before: bytes | None, after: bytes, trust: Trust, hypothesis: str

@@ -152,11 +152,21 @@ class GuardedChanges:
         name = display_path(path, self._project.folder)
         is_control = git_files.is_control(path) or any(part.casefold() in CONTROL for part in path.parts)
         if after and not after.startswith(LINK):
-            if not is_control and self._propose(path, before, after):
+            if not is_control and (self._refuse_unloadable(path, after) or self._propose(path, before, after)):
                 return
             self._put_aside(path, after)
         why = "git or an agent would obey it" if is_control else "it steers later runs"
         self.notes.append(f"The change to {name} was taken back, because {why}. Only the owner can make it.")
+
+    def _refuse_unloadable(self, path: Path, content: bytes) -> bool:
+        """Put aside a skill, agent or trigger that would not load, and say why. Returns whether it was one."""
+        try:
+            self._stores.patches.require_loadable(path, content)
+        except ToolError as error:
+            self._put_aside(path, content)
+            self.notes.append(f"The change to {display_path(path, self._project.folder)} was taken back. {error}")
+            return True
+        return False
 
     def _propose(self, path: Path, before: bytes | None, after: bytes) -> bool:
         """Turn the change into a patch for the owner. Returns whether that worked."""

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from remit.core.feature import Feature
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.tool import Tool
 
@@ -12,4 +13,17 @@ def _make_tools(settings: Any, layout: Any) -> list[Tool]:
     return [BANK]
 
 
-EXTENSION = Extension("bank", tools=[ToolInfo("bank")], make_tools=_make_tools)
+EXTENSION = Extension(
+    "bank",
+    features=[
+        Feature(
+            "bank statements",
+            "Adds up and checks a bank's CSV export.",
+            "What did I spend last month?",
+            page="mail.md",
+            tools=("bank",),
+        )
+    ],
+    tools=[ToolInfo("bank")],
+    make_tools=_make_tools,
+)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from remit.core.errors import ToolError
+from remit.core.feature import Feature
 from remit.core.plugin import DoctorCheck, Extension, ToolInfo
 from remit.core.settings_section import (
     SettingsTable,
@@ -42,6 +43,18 @@ def _make_doctor_checks(calendars: dict[str, Calendar], layout: "Layout", now: d
 
 EXTENSION = Extension(
     "calendar",
+    features=[
+        Feature(
+            "calendar",
+            "Lists the owner's events, and books, moves or cancels them once approved.",
+            "What is on my agenda tomorrow? Book a meeting or an appointment. "
+            "Connect my Google, iCloud or CalDAV calendar.",
+            page="mail.md",
+            tools=("calendar_events", "calendar_add", "calendar_change", "calendar_delete"),
+            step="calendar",
+            table="calendars",
+        )
+    ],
     table=SettingsTable("calendars", Calendar, named_entries=True, secrets=("password", "url", "caldav")),
     tools=[
         ToolInfo("calendar_events", cue=r"\b(calendar|agenda|appointments?|meetings?)\b|\bam i (free|busy)\b"),

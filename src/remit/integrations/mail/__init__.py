@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from remit.core.feature import Feature
 from remit.core.plugin import Arrivals, DoctorCheck, Extension, ToolInfo, TriggerCondition
 from remit.core.settings_section import SettingsTable
 from remit.core.threads import in_thread
@@ -66,6 +67,17 @@ _DRAFT_CUE = r"\b(write|send|draft|answer|reply)\b.*\b(e-?mail|mail)\b|\be-?mail
 
 EXTENSION = Extension(
     "mail",
+    features=[
+        Feature(
+            "mail",
+            "Searches and reads the owner's email, drafts replies, and sends them once approved.",
+            "Any new mail in my inbox? Send an email. Set up my e-mail account: Gmail, Outlook, IMAP or SMTP.",
+            page="mail.md",
+            tools=("mail_search", "mail_read", "mail_draft", "mail_send"),
+            step="mail",
+            table="mail",
+        )
+    ],
     table=SettingsTable("mail", Mail, secrets=("password",)),
     tools=[
         ToolInfo("mail_search", cue=r"\b(e-?mails?|mails?|inbox)\b", may_name_files=False),

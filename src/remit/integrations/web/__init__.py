@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from remit.core.feature import Feature
 from remit.core.plugin import Extension, ToolInfo
 from remit.core.tool import Effect, Tool
 
@@ -22,6 +23,19 @@ def _make_tools(settings: "Settings", layout: "Layout") -> list[Tool]:
 
 EXTENSION = Extension(
     "web",
+    features=[
+        Feature("web pages", "Reads a page or a PDF by its address.", page="tools.md", tools=("fetch",)),
+        Feature(
+            "web search",
+            "Searches the web.",
+            "Look it up online. Google it. Search the internet for the latest news, prices or weather.",
+            page="tools.md",
+            tools=("web_search",),
+            step="search",
+            table="web",
+            is_set_up=lambda settings: settings.web.search,
+        ),
+    ],
     find_secrets=lambda settings: [settings.web.api_key, settings.web.url],
     tools=[
         ToolInfo(

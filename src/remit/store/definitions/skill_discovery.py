@@ -11,6 +11,7 @@ from remit.store.fs import conflicted_copies
 from remit.store.fs.files import describe_error, stamp
 from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, Layout, real
 
+SHIPPED = DEFAULTS / "skills"
 _NEVER_SKILLS = frozenset({"node_modules", "__pycache__", "site-packages"})
 _CURATED = (".curated", ".experimental", ".system")  # the hidden folders that skill collections use
 _NOT_LOOSE_SKILLS = ("readme", "license", "index", "log", "changelog", "contributing", "agents", "claude")
@@ -24,6 +25,11 @@ class SkillFile:
     path: str
     stamp: str
     warning: str | None = None
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether it comes with Remit."""
+        return self.path.startswith(f"{SHIPPED}{os.sep}")
 
     def load(self) -> skills.Skill:
         skill = skills.load(Path(self.path), self.name)
@@ -50,7 +56,7 @@ def roots(layout: Layout, folder: Path) -> dict[Path, str]:
     bases += [(level, "project") for level in reversed(layout.project(folder).levels)]
     for base, origin in bases:
         folders |= {base / shared: origin for shared in SHARED_SKILLS if base / shared not in folders}
-    return folders | {DEFAULTS / "skills": "shipped"}
+    return folders | {SHIPPED: "shipped"}
 
 
 def discover(layout: Layout, folder: Path) -> Discovery:
@@ -77,6 +83,20 @@ def discover(layout: Layout, folder: Path) -> Discovery:
                 warning = f'{path}:1: {paths_by_name[name]} has this name, so it is "{longer}"'
                 listed.append(SkillFile(longer, path, file_stamp, warning))
     return result
+
+
+def list_shipped() -> list[SkillFile]:
+    """Return the skills that come with Remit, overridden or not."""
+    return [SkillFile(_name_of(path), path, file_stamp) for path, file_stamp in _walk(str(SHIPPED), set(), {})]
+
+
+def find_shipped(layout: Layout, folder: Path, name: str) -> Path | None:
+    """Return the file of the shipped skill of this name, unless there is none or another skill overrides it."""
+    if all(skill.name != name for skill in list_shipped()):
+        return None
+    return next(
+        (Path(skill.path) for skill in discover(layout, folder) if skill.name == name and skill.is_shipped), None
+    )
 
 
 def _name_of(path: str) -> str:

@@ -32,6 +32,8 @@ SHARED_SKILLS = (".agents/skills", ".claude/skills")  # where other agents keep 
 STEERING_ANYWHERE = frozenset({"agents.md", "claude.md", "claude.local.md", ".agents", ".claude"})
 GIT_CONTROL = frozenset({"config", "config.worktree", "commondir", "hooks"})  # in a repository's own folder
 DEFAULTS = Path(__file__).resolve().parents[2] / "defaults"
+# A wheel has the manual inside the package. An editable install reads it from the checkout.
+MANUAL = DEFAULTS.with_name("manual") if DEFAULTS.with_name("manual").is_dir() else DEFAULTS.parents[2] / "docs"
 
 
 def real(path: Path) -> Path:
@@ -128,6 +130,10 @@ class Layout:
         """Return the linked folder that holds a resolved path."""
         return next((folder for folder in self.linked if path.is_relative_to(folder.path)), None)
 
+    @property
+    def outbox(self) -> Path:
+        return self.root / "outbox"
+
     def create(self) -> None:
         """Make the workspace and its state folder, if they do not exist."""
         if self.state.is_dir():
@@ -189,7 +195,9 @@ class Layout:
         )
         if is_steering:
             return Zone.STEERING
-        return Zone.WORKING if bases else Zone.OUTSIDE
+        if bases:
+            return Zone.WORKING
+        return Zone.CONTROL if target.is_relative_to(MANUAL) else Zone.OUTSIDE
 
     def _steers_linked_folder(self, target: Path, folder: Path) -> bool:
         """Whether git would run the file, or the folder's instructions for agents are a link to it."""
@@ -214,7 +222,10 @@ class Layout:
             return True
         linked = (real(self.root / entry) for entry in STEERING)
         bases = chain(
-            self.project(folder).roots, (self.root, DEFAULTS), linked, self._skill_folders(Path(os.path.normpath(path)))
+            self.project(folder).roots,
+            (self.root, DEFAULTS, MANUAL),
+            linked,
+            self._skill_folders(Path(os.path.normpath(path))),
         )
         return any(target.is_relative_to(base) for base in bases)
 

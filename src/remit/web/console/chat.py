@@ -4,6 +4,8 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from starlette.responses import FileResponse
+
 from remit.api.attachments import ATTACHED, save_upload
 from remit.api.for_console.library_listing import is_run_command, list_own_agents
 from remit.api.for_console.workspace_files import WorkspaceFiles
@@ -44,11 +46,21 @@ async def show_chat(request: ConsoleRequest, run: str) -> Page:
         "more": limit + 4 * TURNS_PER_PAGE if turns[0].previous else None,
         "approvals": request.runs.open_approvals(last.id),
         "patches": _find_patches(request.workspace, turns),
+        "files": {turn.id: request.files.left_in_outbox(turn) for turn in turns},
         "is_judged_good": request.runs.owner_verdict(last.id),
         "draft": request.live_updates.drafts.get(last.id),
         "can_stop": request.runs.can_stop(last.id),
     }
     return Page("chat", await _list_threads(request, last.id) | _list_questions(request, turns) | values)
+
+
+@route("GET /chat/{run}/file")
+async def download_file(request: ConsoleRequest, run: str) -> FileResponse:
+    """Send a file that the run left in outbox/. The browser saves it, and never shows it as a page of the console."""
+    path = request.files.left_in_outbox(request.workspace.get(run)).get(request.text("name"))
+    if not path:
+        raise NotFoundError("That run left no such file in outbox/, or it is gone.")
+    return FileResponse(path, filename=path.name, media_type="application/octet-stream")
 
 
 async def _list_threads(request: ConsoleRequest, current_run: str) -> dict[str, object]:
