@@ -49,7 +49,7 @@ def pair(workspace):
 
 
 def ready_and_missing(text):
-    return re.findall(r"Features ready: (.*?)\. find", text)[-1], re.findall(r"Not set up: (.*?)\. The", text)[-1]
+    return re.findall(r"Features ready: (.*?)\. find", text)[-1], re.findall(r"Not set up: (.*?)\. To turn", text)[-1]
 
 
 def test_the_resident_line_follows_the_settings_and_holds_no_address(watched, views, root):

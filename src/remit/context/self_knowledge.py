@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from remit.core.contract import CONSOLE, EDITOR, TERMINAL, Contract
-from remit.core.feature import FeatureState
+from remit.core.feature import FeatureState, describe_step
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
 from remit.store.definitions.artifacts import prompt
@@ -25,7 +25,7 @@ def features_part(layout: Layout, states: Sequence[FeatureState]) -> PromptPart:
     text = prompt(layout, "features", ready=", ".join(state.title for state in states if state.is_on))
     steps = [_name_step(state) for state in states if not state.is_on and state.feature.step]
     if steps:
-        text += " " + prompt(layout, "features-off", steps=", ".join(steps))
+        text += " " + prompt(layout, "features-off", steps=", ".join(steps), how=describe_step("STEP"))
     return PromptPart(layer="identity", name=FEATURES, text=text, why="what is set up", trust=Trust.HIGH)
 
 

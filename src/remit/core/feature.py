@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 
+def describe_step(step: str) -> str:
+    """Say how the owner reaches a step of the set-up."""
+    return f"on their computer, the owner runs `remit setup {step}` or opens /settings#{step} in the console"
+
+
 @dataclass(frozen=True)
 class Feature:
     """One thing that Remit can do. An extension declares its own."""
@@ -23,8 +28,7 @@ class Feature:
     def how_to_set_up(self) -> str:
         """What the owner does to turn it on or change it. It is empty if there is nothing to set up."""
         if self.step:
-            ways = f"runs `remit setup {self.step}` or opens /settings#{self.step} in the console"
-            return f"on their computer, the owner {ways}"
+            return describe_step(self.step)
         return f"on their computer, the owner runs `{self.command}`" if self.command else ""
 
 

@@ -121,7 +121,9 @@ def _search_about_remit(
     if kind != "skill":
         sections["Features of Remit"] = about.format_features(found, states)
     if kind in (None, "manual"):
-        hits = [hit for hit in searcher.search(query, ("manual",), MANUAL_SECTIONS) if context.may_offer(hit.item)]
+        # A search that the owner's notes have answered does not wait for the manual to be embedded.
+        hits = searcher.search(query, ("manual",), MANUAL_SECTIONS, words_only=bool(rival) and not found)
+        hits = [hit for hit in hits if context.may_offer(hit.item)]
         if kind:
             hits = [hit for hit in hits if hit.fits or hit.score >= MIN_SCORE]
         else:  # a search of the owner's things gets the manual only where that is the better answer

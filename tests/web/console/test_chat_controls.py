@@ -38,5 +38,6 @@ async def test_a_file_saved_in_outbox_is_a_download_under_the_answer(scripted, b
         await link.click()
     download = await started.value
     assert (download.suggested_filename, (await download.path()).read_text()) == ("März #1.html", page)
-    other = (await link.evaluate("link => link.href")).partition("?")[0] + "?name=../work/a.md"
-    assert (await tab.page.request.get(other)).status == 404
+    await link.evaluate("link => link.search = '?name=../work/a.md'")
+    await link.click()
+    await expect(tab.page.locator("body")).to_contain_text("left no such file")

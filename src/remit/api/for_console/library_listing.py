@@ -49,7 +49,7 @@ class SkillListing:
     def __init__(self, workspace: Workspace) -> None:
         discovery = discover(workspace._runtime.layout, workspace.folder)
         self._files = {file.name: file for file in discovery}
-        self.names = list(self._files)
+        self.names = [name for name, file in self._files.items() if not file.is_shipped]
         self.problems = list(discovery.skipped.values())
 
     def load(self, name: str) -> LibraryEntry:

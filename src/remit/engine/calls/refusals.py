@@ -5,7 +5,7 @@ from pathlib import Path
 from remit.core import events as ev
 from remit.core import registry
 from remit.core.artifact import Zone
-from remit.core.feature import SERVERS
+from remit.core.feature import SERVERS, describe_step
 from remit.core.policy import DOWNLOAD, Action, Decision
 from remit.core.tool import Effect
 
@@ -59,7 +59,5 @@ def _where_to_change_settings(action: Action) -> str:
         advice = " ".join(f"For {feature.name}: {feature.how_to_set_up}." for feature in meant)
     else:
         steps = ", ".join(str(feature.step) for feature in features)
-        advice = (
-            f"On their computer they run `remit setup STEP`, or open /settings#STEP in the console. The steps: {steps}."
-        )
+        advice = f"To change a setting: {describe_step('STEP')}. The steps: {steps}."
     return f"{advice} For any other setting, find it in the manual and tell them. Never ask for a key or password."

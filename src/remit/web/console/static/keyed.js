@@ -9,7 +9,8 @@ function keyHeader() {
 async function saveFile(address) {
   const response = await fetch(address, { headers: keyHeader() });
   if (!response.ok) throw new Error((await response.json()).error);
-  const name = /filename="(.+)"/.exec(response.headers.get("Content-Disposition"))[1];
+  const [, plain, encoded] = /filename(?:="(.+)"|\*=utf-8''(.+))/.exec(response.headers.get("Content-Disposition"));
+  const name = plain ?? decodeURIComponent(encoded);
   const href = URL.createObjectURL(new Blob([await response.blob()], { type: "application/octet-stream" }));
   Object.assign(document.createElement("a"), { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
