@@ -25,6 +25,7 @@ def watching(view):
 async def alerted(clock, bot):
     clock.now += timedelta(hours=1)
     await soon(lambda: any("Copper" in text for text in bot.texts))
+    await soon(lambda: not clock.service.runtime.messages.channels())  # or a restart would send it again
 
 
 @pytest.fixture

@@ -99,3 +99,20 @@ async def test_forgetting_reaches_a_delivery_and_the_turn_that_was_told(root, sc
     assert "Your locker code" in seen(workspace.model.views[-1])
     workspace.memory.forget("locker code")
     assert b"ZX4417" not in on_disk(root)
+
+
+@pytest.mark.parametrize(
+    ("request_text", "is_included"),
+    [
+        ("Warum ist er gestiegen?", True),
+        ("Please find out for me whether copper has ever risen by 12% before", True),
+        ("Remind me on Friday at four to send the invoice", False),
+    ],
+)
+async def test_a_request_with_a_subject_of_its_own_is_not_tainted_by_a_fresh_notice(
+    scripted, request_text, is_included
+):
+    clock = Clockwork(workspace := scripted("Ok."))
+    send(clock, ALERT, Trust.UNTRUSTED)
+    run = await workspace.run(request_text, channel="terminal")
+    assert (ALERT in seen(workspace.model.views[0]), run.trust < Trust.MEDIUM) == (is_included, is_included)

@@ -13,6 +13,7 @@ from remit.memory.forget import Erasure
 from remit.memory.writer import Note
 from remit.runtime.runner import Runner
 from remit.store.formats.merge import diff, lines_of
+from remit.store.formats.notes import resolve_link
 from remit.store.fs.files import display_path
 
 PATCH, CLAIM, ERASURE = "patch", "claim", "erasure"
@@ -103,7 +104,7 @@ def claim_card(runtime: Runner, note: Note) -> Card:
     sections = [Section("", note.parsed.body.strip())]
     for source in note.sources:
         if source.get("quote"):
-            origin = str(source.get("resource", "")).replace("remit:run/", "run ")
+            origin = resolve_link(note.name, str(source.get("resource", "")))
             sections.append(Section(f"The evidence, from {origin}:", str(source["quote"])))
     disputed = [other for other in map(runtime.memory_writer.note, note.links("disputes")) if other]
     sections += [Section("It contradicts:", other.card.gist) for other in disputed]

@@ -12,7 +12,7 @@ from pathlib import Path
 from remit.context import request_context
 from remit.context.escaping import quote_in_prompt
 from remit.core import events as ev
-from remit.core.contract import CONSOLE, TERMINAL
+from remit.core.contract import TERMINAL
 from remit.core.conversation import handle_of
 from remit.core.errors import NotFoundError
 from remit.core.formatting import one_line
@@ -24,6 +24,7 @@ from remit.core.view import PromptPart
 from remit.engine.changes.steering_patches import OWNER
 from remit.engine.run_context import RunContext
 from remit.guard import grants
+from remit.search.tokenizer import content_terms
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import display_path
 from remit.store.journal import queries
@@ -32,7 +33,9 @@ from remit.store.journal.outbox import COPIES_KEPT, SHOWN, Outbox, QueuedMessage
 
 ADD_CASE = "remit cases add"  # the job behind /good and /bad, whose patch the owner never sees
 NEWS_FOR = timedelta(days=3)
-SENT_ELSEWHERE_FOR = timedelta(minutes=5)  # in which the owner may be answering what another channel was sent
+JUST_NOW = timedelta(minutes=5)  # in which the owner may be answering a notice, or what another channel was sent
+FOLLOW_UP_WORDS = 8  # a request this short may lean on what came before it
+SHARED_TERMS = 2  # with a message, by which a longer request shows that it is about it
 MOST_LISTED = 8
 TEXT_BYTES = 4000  # of all the texts together
 FEWEST_BYTES = 400  # of one text
@@ -145,24 +148,21 @@ def _delivery_parts(context: RunContext, deliveries: list[list[QueuedMessage]]) 
 
 
 def _may_be_answered(context: RunContext, copy: QueuedMessage) -> bool:
-    """Whether the request is likely to be about this message, going by where and when each was written."""
+    """Whether the request is likely to be about this message, going by its place, its time and its words."""
     channel = context.run.contract.channel
     age = context.recorder.clock() - copy.time
-    is_recent = age <= timedelta(minutes=context.settings.service.idle_minutes)
     if not channel:  # a program asks
         return False
-    if copy.channel == SHOWN:
-        return is_recent and channel == TERMINAL
-    is_coding = context.layout.project(context.folder).has_code and not context.folder.is_relative_to(
-        context.layout.root
-    )
-    if copy.channel == channel and channel != TERMINAL:
-        return is_recent
-    if is_coding:
+    if copy.channel == channel and channel != TERMINAL:  # it is right above the request, in a chat
+        return age <= timedelta(minutes=context.settings.service.idle_minutes)
+    layout = context.layout
+    is_coding = layout.project(context.folder).has_code and not context.folder.is_relative_to(layout.root)
+    was_read_here = copy.channel == SHOWN and channel == TERMINAL
+    if age > JUST_NOW or (is_coding and not was_read_here):
         return False
-    if copy.channel == TERMINAL and channel in (TERMINAL, CONSOLE):  # both show the notices
-        return is_recent
-    return age <= SENT_ELSEWHERE_FOR
+    request = context.run.contract.intent
+    shared = set(content_terms(request)) & set(content_terms(copy.message.text))
+    return len(request.split()) <= FOLLOW_UP_WORDS or len(shared) >= SHARED_TERMS
 
 
 def _patch_decisions(context: RunContext, since: datetime) -> Iterator[tuple[str, str]]:

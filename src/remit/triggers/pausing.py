@@ -90,5 +90,5 @@ def _record_failure(
     elif health.failures >= host.settings().triggers.failures and not may_be_offline and not is_paused(host, trigger):
         set_paused(host, trigger, True)
         text = f"The trigger {trigger.name} is paused: it failed {health.failures} times in a row. {firing.detail}"
-        text += f"\nTo resume it: `remit triggers resume {trigger.name}`"
+        text += f"\nAsk me to resume it. In a terminal: `remit triggers resume {trigger.name}`"
         host.tell(f"paused-{firing.id}", text, trigger.name, trust)

@@ -50,7 +50,7 @@ async def test_an_unverified_claim_is_answered_as_it_was_shown(root, scripted, c
     note.path.write_text(note.text.replace("at six", "at seven"))
     assert "Nothing was changed" in (await workspace.waiting.answer(stale.key, choice)).text
     [card] = workspace.waiting.all().cards
-    assert "closes at seven" in card.text
+    assert "closes at seven" in card.text and "from inbox/a.txt:" in card.text
     await workspace.waiting.answer(card.key, choice)
     assert not workspace.waiting.all()
     assert (not workspace.memory.note("closes at seven").card.state) is is_current
