@@ -107,11 +107,29 @@ def embedding_model(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def example_vectors(embedding_model, tmp_path_factory):
+    """A cache that holds only the vectors of the tools' example requests, which take seconds to make."""
+    from remit.models.local import embedder
+    from remit.search.embedding_cache import EmbeddingCache
+    from remit.search.example_requests import ExampleVectors
+    from remit.store.config.settings import Search
+
+    cache = tmp_path_factory.mktemp("examples") / "remit"
+    (cache / "models").mkdir(parents=True)
+    (cache / "models" / embedding_model.name).symlink_to(embedding_model, target_is_directory=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(cache.parent))
+        ExampleVectors(EmbeddingCache(embedder.load(Search().model)))
+    return cache / "embeddings"
+
+
 @pytest.fixture
-def meaning(embedding_model, tmp_path):
+def meaning(embedding_model, example_vectors, tmp_path):
     """Search by meaning too, with the real model."""
     (models := tmp_path / "cache" / "remit" / "models").mkdir(parents=True)
     (models / embedding_model.name).symlink_to(embedding_model, target_is_directory=True)
+    shutil.copytree(example_vectors, tmp_path / "cache" / "remit" / "embeddings", dirs_exist_ok=True)
 
 
 @pytest.fixture

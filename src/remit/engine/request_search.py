@@ -34,7 +34,9 @@ async def search_for_request(context: RunContext) -> dict[Kind, list[Hit]]:
         if context.run.has_context:
             return {}
         skills = tool_selection.choose_candidates(searcher, request, "skill", lens.skills, context.may_offer)
-        tools = tool_selection.choose_candidates(searcher, request, "tool", lens.tools, context.may_offer)
+        tools = tool_selection.choose_candidates(
+            searcher, request, "tool", lens.tools, context.may_offer, is_coding=is_coding
+        )
         notes = [hit for hit in searcher.search(request, recalled_kinds, 20) if is_relevant(hit)]
         if context.speaks_to_owner and lens.skills:
             skills += as_shipped_skills(searcher, search_features(searcher, request)[:1])

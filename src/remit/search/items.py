@@ -36,7 +36,7 @@ class Item:
     line: int = 1
     tokens: int = 0  # what loading it whole would cost
     prose: bool = True  # code and data are searched by words only
-    signature: str = ""  # a tool's required arguments, in brackets
+    signature: str = ""  # a tool's arguments, in brackets
     day: str = ""  # as ISO 8601, if its note or heading gives one
     until: str = ""  # when it ceased to hold
     state: NoteState = ""

@@ -10,6 +10,7 @@ from remit.core.base import digest, fingerprint
 from remit.core.errors import RemitError
 from remit.core.view import ToolSpec, estimate_tokens
 from remit.search.items import IndexSource, Item, UnreadableDocumentError
+from remit.search.signatures import format_signature
 from remit.search.tokenizer import name_to_words
 from remit.store.definitions import agents
 from remit.store.definitions.skill_discovery import SHIPPED, SkillFile, discover
@@ -18,7 +19,6 @@ from remit.store.fs.files import stamp
 from remit.store.fs.layout import Layout
 
 _DESCRIPTIVE_KEYS = ("when_to_use", "triggers", "tags", "keywords")
-_MAX_SIGNATURE_CHARS = 100
 _MAX_SCHEMA_DEPTH = 12
 _MAX_ENUM_CHOICES = 20
 
@@ -73,9 +73,8 @@ def build_tool_item(spec: ToolSpec, path: str) -> Item:
     """Build a tool's item. The description's first paragraph is its summary, and the rest is searched as its body."""
     summary, _, rest = spec.description.strip().partition("\n\n")
     body = "\n".join([*_describe_parameters(spec.parameters), rest]).strip()
-    required = spec.parameters.get("required")
-    arguments = as_one_line(required)[:_MAX_SIGNATURE_CHARS] if isinstance(required, list) else ""
-    return Item("tool", spec.name, path, as_one_line(summary), body, tokens=spec.tokens, signature=f"({arguments})")
+    signature = format_signature(spec.parameters, with_hints=not path)
+    return Item("tool", spec.name, path, as_one_line(summary), body, tokens=spec.tokens, signature=signature)
 
 
 def own_tools_source(specs: Sequence[ToolSpec]) -> IndexSource:

@@ -18,6 +18,7 @@ from remit.core.errors import ModelError
 from remit.core.updates import Listener, Notice, Progress, ignore
 from remit.models.local import embedder
 from remit.search import library_sources, manual, ranking, sources, turns, usage_feedback
+from remit.search.example_requests import ExampleVectors
 from remit.search.graph import Graph
 from remit.search.index import DAY_SECONDS, Index
 from remit.search.items import ABOUT_REMIT, KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
@@ -74,6 +75,7 @@ class Searcher:
         self._model_in_use: str | None = None  # may be another, until that one has been downloaded
         self._loading_cache: Future[EmbeddingCache | None] | None = None
         self._last_query: tuple[str, Vector] | None = None
+        self._examples: ExampleVectors | None = None
         self._deadline = 0.0
         self._patience = PATIENCE
         self._thorough = True
@@ -115,6 +117,27 @@ class Searcher:
             return hits
 
         return sorted(self._with_index(search_kinds), key=lambda hit: -hit.score)[:limit]
+
+    def compare_with_examples(self, query: str) -> dict[str, float] | None:
+        """Return how near the query is to each built-in tool's example requests. None if meaning cannot be searched."""
+
+        def compare(index: Index) -> dict[str, float] | None:
+            examples = self._prepare_examples(index)
+            if not examples or not self._is_understood(query):
+                return None
+            return examples.score(self._embed_query(query))
+
+        return self._with_index(compare)
+
+    def _prepare_examples(self, index: Index) -> ExampleVectors | None:
+        if not self._deadline:
+            self._deadline = time.monotonic() + self._patience
+        cache = self._wait_for_model(index)
+        if cache and not self._examples:
+            began = time.monotonic()
+            self._examples = ExampleVectors(cache)
+            self._deadline += time.monotonic() - began  # the notes keep their share of the time
+        return self._examples
 
     def refresh_notes(self, paths: Sequence[Path]) -> None:
         """Index these notes, and notice what other processes have indexed, without looking at all the other notes."""
@@ -188,6 +211,7 @@ class Searcher:
         embedder.download(self._model, listener)
         embedder.load(self._model)
         self._use_model(self._model)
+        self._with_index(self._prepare_examples)
         for kind in KINDS:
             self._with_index(partial(self._prepare_vectors, kind=kind, first=()))
 
@@ -379,6 +403,7 @@ class Searcher:
             self._model_in_use = name
             self._loading_cache = threads.start(partial(_load_model, name))
             self._last_query = None
+            self._examples = None
             for inventory in self._inventories.values():
                 inventory.vectors = None
 

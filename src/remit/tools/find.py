@@ -12,6 +12,7 @@ from remit.core.tool import Effect, Output, Tool, ToolContext, parameters
 from remit.core.truncate import head
 from remit.core.trust import Trust
 from remit.core.updates import Listener
+from remit.search.companions import add_companions
 from remit.search.items import ABOUT_REMIT, KINDS, PARAGRAPHS, RECALLED, Hit, Item, Kind
 from remit.search.manual import OVERVIEW, SECTION_CHARS
 from remit.search.searcher import Searcher
@@ -94,6 +95,13 @@ def _search_history(query: str, history: str) -> list[str]:
     return [f'read(path="{HISTORY}", offset={number + 1}): {head(lines[number], 300)}' for number in best]
 
 
+def _with_companions(searcher: Searcher, hits: list[Hit]) -> list[Hit]:
+    """Put the best tool's companions right after it."""
+    first = add_companions(searcher, hits[:1])
+    names = {hit.item.name for hit in first}
+    return first + [hit for hit in hits if hit.item.name not in names]
+
+
 def _choose_groups(kind: Kind | None, among: str | None) -> Groups:
     if among:
         return {title: _GROUPS[title] for title in _AMONG[among]}
@@ -152,6 +160,8 @@ def find_tool(searcher: Searcher, listener: Listener) -> Tool:
         cited: list[str] = []
         for title, (kinds, limit) in groups.items():
             hits = [hit for hit in searcher.search(query, kinds, 3 * limit) if hit.fits or hit.score >= MIN_SCORE]
+            if kinds == ("tool",):
+                hits = _with_companions(searcher, hits)
             sections[title], sources = _format_hits(hits, limit, context)
             cited += sources
             if hits and kinds == PARAGRAPHS and hits[0].fits:

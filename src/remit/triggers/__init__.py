@@ -40,12 +40,19 @@ EXTENSION = Extension(
         ToolInfo(
             "remind",
             cue=_REMIND_CUE,
-            companions=("change_scheduled",),
+            companions=("change_scheduled", "list_scheduled"),
             stays_in_workspace=True,
             may_name_files=False,
             changes_state=True,
         ),
-        ToolInfo("schedule", cue=_SCHEDULE_CUE, stays_in_workspace=True, may_name_files=False, changes_state=True),
+        ToolInfo(
+            "schedule",
+            cue=_SCHEDULE_CUE,
+            companions=("change_scheduled", "list_scheduled"),
+            stays_in_workspace=True,
+            may_name_files=False,
+            changes_state=True,
+        ),
         ToolInfo("list_scheduled", companions=("change_scheduled",), stays_in_workspace=True, may_name_files=False),
         ToolInfo(
             "change_scheduled",

@@ -57,10 +57,18 @@ EXTENSION = Extension(
     ],
     table=SettingsTable("calendars", Calendar, named_entries=True, secrets=("password", "url", "caldav")),
     tools=[
-        ToolInfo("calendar_events", cue=r"\b(calendar|agenda|appointments?|meetings?)\b|\bam i (free|busy)\b"),
-        ToolInfo("calendar_add", cue=r"\b(add|put|book|schedule)\b.*\b(calendar|appointment|meeting)\b"),
-        ToolInfo("calendar_change"),
-        ToolInfo("calendar_delete"),
+        ToolInfo(
+            "calendar_events",
+            cue=r"\b(calendar|agenda|appointments?|meetings?)\b|\bam i (free|busy)\b",
+            companions=("calendar_add",),
+        ),
+        ToolInfo(
+            "calendar_add",
+            cue=r"\b(add|put|book|schedule)\b.*\b(calendar|appointment|meeting)\b",
+            companions=("calendar_events", "calendar_change"),
+        ),
+        ToolInfo("calendar_change", companions=("calendar_events", "calendar_delete")),
+        ToolInfo("calendar_delete", companions=("calendar_events", "calendar_change")),
     ],
     make_tools=_make_tools,
     private_tools="calendar_*",

@@ -41,7 +41,7 @@ EXTENSION = Extension(
         ToolInfo(
             "fetch", (Effect.FETCH, "url"), cue=r"https?://|\bwww\.", reserved=True, may_name_files=False, common=True
         ),
-        ToolInfo("web_search", (Effect.NONE, "query"), reserved=True, may_name_files=False),
+        ToolInfo("web_search", (Effect.NONE, "query"), companions=("fetch",), reserved=True, may_name_files=False),
     ],
     make_tools=_make_tools,
 )

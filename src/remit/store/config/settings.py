@@ -220,7 +220,7 @@ class Lens(Section):
 
     skills: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
     tools: Annotated[int, Field(ge=0, le=20, strict=True)] = 3
-    tokens: Count = 400
+    tokens: Count = 700
     second_stage: Literal["off", "briefs", "bodies"] = "off"
 
 
