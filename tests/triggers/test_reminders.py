@@ -1,9 +1,10 @@
 """Reminders, scheduled work and routines, by talking. The clock starts on Friday 5 March 2027, at 06:00 in Berlin."""
 
+import asyncio
 from datetime import timedelta
 
 import pytest
-from support import Clockwork, put, results, trigger, use
+from support import ANY_COMMAND, Clockwork, put, results, soon, trigger, use
 
 from remit import Trust, call
 from remit.core.limits import REMINDER_CHANGES
@@ -239,13 +240,17 @@ async def test_an_open_chat_fires_only_reminders_and_in_the_owners_language(root
     assert (reminders.ringing(), desk.clock.told()) == ([], [])
 
 
-async def test_a_command_that_runs_meanwhile_is_not_blamed_for_a_reminder(desk):
-    await desk.turn(daily())
-    async with desk.workspace:
-        job = call("shell", command="sleep 60", background=True)
-        await desk.turn(job, change("cancel", "pills"), daily("Water the ferns"), call("shell", command="true"))
-        desk.workspace.conversations.stop_jobs(desk.run)
-    assert ([name[:-8] for name in desk.files()], desk.workspace.oversight.patches()) == (["water-the-ferns"], [])
+async def test_a_command_that_runs_meanwhile_is_not_blamed_for_a_reminder_that_is_tidied_away(root, scripted):
+    desk = Desk(root, scripted, f"[sandbox]\nenabled = false\n{ANY_COMMAND}")
+    await desk.turn(use("remind", text="Tea", after="PT1M"))
+    async with desk.clock:
+        command = call("shell", command="touch began; while [ ! -e end ]; do sleep 0.1; done")
+        turn = asyncio.create_task(desk.turn(command))
+        await soon((root / "began").exists)
+        await desk.clock.tick(minutes=1)
+        (root / "end").touch()
+        await turn
+    assert (desk.clock.told(), desk.files(), desk.workspace.oversight.patches()) == (["Reminder: Tea"], {}, [])
 
 
 def test_the_commands_show_a_card_and_a_rule_in_words(cli):
