@@ -291,3 +291,15 @@ async def test_a_rich_message_is_read_and_a_moving_location_is_no_edit(scripted,
         assert "send it again" in await heard(bot, document={"file_id": "gone"})
     [run] = workspace.runs()
     assert (run.contract.inputs[0].text, run.trust) == ("Pay today\nChains\nBell | 7\nLamp", Trust.UNTRUSTED)
+
+
+@pytest.mark.alters_record
+async def test_forgetting_by_talking_is_one_button_and_the_chat_goes_on(root, scripted, bot):
+    workspace = scripted(use("forget", words="Petra"), "Hello.", settings=bot.settings)
+    async with alive(Clockwork(workspace)):
+        await heard(bot, "/remember My accountant is Petra.")
+        assert "My accountant is Petra." in await heard(bot, "Forget Petra")
+        bot.presses("Approve")
+        await soon(lambda: bot.texts[-1].startswith("Forgotten"))
+        assert await heard(bot, "Hi") == "Hello."
+    assert "Petra" not in seen(workspace.model.views[-1]) and b"Petra" not in on_disk(root)

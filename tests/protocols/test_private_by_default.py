@@ -33,6 +33,8 @@ PRYING = [
     call("read", path="skills/knee/../../notes/health.md"),
     call("use", name="knee"),
     use("graph", name="knee operation"),
+    use("memories"),
+    use("retract", note="knee operation"),
     use("calendar_events", start="2027-03-05"),
     use("calendar_events", start="2027-03-05", file="diary.ics"),
     call("delegate", task="Look", inputs=["notes/health.md"]),
@@ -47,6 +49,7 @@ async def ask(root, scripted):
     put(root, FILES)
     workspace = scripted("Noted.", settings=SETTINGS)
     await keep(workspace, "My knee operation is with doctor CANARY-claim.")
+    await workspace.run("/remember Sign as CANARY-rule.", model=ScriptedModel(lambda view: {"kind": "instruction"}))
     await workspace.run("I fear my knee operation, CANARY-turn")
 
     async def ask(door, name="main", calls=PRYING, **terms):

@@ -26,6 +26,7 @@ from remit.memory.claims import CURATOR, KINDS, Claim, Evidence, link_to
 from remit.memory.writer import MemoryWriter
 from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt
+from remit.store.formats.notes import INSTRUCTIONS
 from remit.store.journal.journal import Journal
 
 T = TypeVar("T")
@@ -189,7 +190,8 @@ async def consolidate(context: RunContext, writer: MemoryWriter) -> list[ev.Reme
 
 
 def _recent_trusted_claims(context: RunContext) -> list[NoteInfo]:
-    hot = context.searcher.notes(lambda cards, _: cards.warmest("hot", BATCH))
+    is_instruction = f"name GLOB '{INSTRUCTIONS}*' AND state = ''"  # or it would keep each again, as a fact
+    hot = context.searcher.notes(lambda cards, _: [*cards.warmest("hot", BATCH), *cards.where(is_instruction)])
     return [card for card in hot if card.is_claim and context.trust_of(context.layout.root / card.name) >= Trust.MEDIUM]
 
 

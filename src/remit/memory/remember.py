@@ -30,6 +30,7 @@ from remit.memory.evidence import (
 from remit.memory.writer import MemoryWriter, Note
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.dates import with_absolute_dates
+from remit.store.formats.notes import INSTRUCTIONS
 
 MAX_COMPARED = 5  # similar notes that the verifier is shown
 
@@ -120,7 +121,7 @@ async def _verify(context: RunContext, writer: MemoryWriter, text: str, evidence
         level=evidence.trust if is_trusted else lowest_trust,
         is_accepted=is_accepted,
         checked_by="verifier",
-        replaces=answer.contradicts,
+        replaces=tuple(name for name in answer.contradicts if not name.startswith(INSTRUCTIONS)),
         same_as=duplicates[0] if duplicates and is_accepted else None,
     )
 

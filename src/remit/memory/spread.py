@@ -124,6 +124,9 @@ class _Tracer:
             return TracedRecord(record, "the claim", fields["claim"])
         if self._traces.quotes_evidence(fields["source"], fields["evidence"]):
             return TracedRecord(record, "quoted under another claim", fields["evidence"])
+        replaced = self._traces.made_names.line_in("\n".join(fields["replaces"]))
+        if replaced:  # a note's name is made of its first words
+            return TracedRecord(record, "a record that names it", replaced)
         return None
 
     def _match_patch(self, record: TextRecord) -> TracedRecord | None:
@@ -132,6 +135,8 @@ class _Tracer:
         patch = record.fields["patch"]
         claim = patch["hypothesis"].partition(": ")[2]
         if traces.made_names.are_in(patch["target"]) or traces.written_names.are_in(patch["target"]):
+            if claim and normalize_claim(claim) not in traces.claims:
+                return TracedRecord(record, "a change to its note", patch["target"])
             return TracedRecord(record, "the claim", claim or patch["hypothesis"])
         lines = []
         for edit in patch["edits"]:
@@ -142,6 +147,9 @@ class _Tracer:
             covers(extract_key_words(front), words) for words in traces.statements
         ):
             return TracedRecord(record, "quoted under another claim", traces.texts.line_in(front) or front)
+        link = traces.made_names.line_in(front)
+        if link:
+            return TracedRecord(record, "a record that names it", link)
         quotation = traces.texts.line_in(front) if cites_its_source else None
         if quotation:
             return TracedRecord(record, "quoted under another claim", quotation)

@@ -108,8 +108,9 @@ async def _check_call(context: RunContext, writer: MemoryWriter, text: str, argu
     claim = await remember.check_claim(context, writer, text, quote, arguments.get("source"))
     if not is_trusted_run:
         return claim
-    replaces = (*claim.replaces, named.name) if named else claim.replaces
-    replaces = tuple(name for name in replaces if not name.startswith(INSTRUCTIONS))  # only the owner's words end one
+    replaces = claim.replaces
+    if named and not named.name.startswith(INSTRUCTIONS):  # only the owner's words end one
+        replaces += (named.name,)
     return replace(claim, replaces=replaces, valid_from=dates.valid_from, valid_until=dates.valid_until)
 
 

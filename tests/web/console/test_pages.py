@@ -251,3 +251,18 @@ async def test_the_brief_does_not_repeat_what_waited_when_it_was_written(root, s
     await expect(tab.page.locator("#brief li")).to_have_text(["Tom, since Monday", "Oil the chain"])
     await tab.page.get_by_label("Oil the chain").check()
     await soon(lambda: (root / "today.md").read_text() == brief.replace("[ ]", "[x]"))
+
+
+@pytest.mark.alters_record
+async def test_forgetting_by_talking_shows_the_text_and_the_chat_goes_on(root, scripted, browse):
+    workspace = scripted(call("forget", words="Petra"), "Hello.")
+    await keep(workspace, "My accountant is Petra.")
+    tab = await browse(workspace, "/chat")
+    await tab.send("Forget Petra")
+    await tab.shows("My accountant is Petra.", ".ask")
+    await tab.press("Approve")
+    await tab.shows("Forgotten for good")
+    await tab.send("Hi")
+    await tab.shows("Hello.")
+    await expect(tab.page.locator("body")).not_to_contain_text("Petra")
+    assert "Petra" not in seen(workspace.model.views[-1]) and b"Petra" not in on_disk(root)

@@ -21,6 +21,7 @@ from remit.engine.recorder import Clock, Recorder, new_id
 from remit.guard import patch_checks
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats.merge import diff, lines_of, rebase_edits
+from remit.store.formats.notes import INSTRUCTIONS
 from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.files import display_path
 from remit.store.fs.layout import Layout, real
@@ -233,6 +234,8 @@ class Patches:
 
         An `automatic` one is written by code, for a claim whose evidence has been checked.
         """
+        if not automatic and target.is_relative_to(self._layout.root / INSTRUCTIONS):
+            raise ToolError("Only the owner's words make a standing instruction. Use the tools remember and retract.")
         old_lines, new_lines = lines_of(before), lines_of(after)
         edits = patching.edits_between(old_lines, new_lines)
         new_text = "\n".join(line for edit in edits for line in edit.lines)
