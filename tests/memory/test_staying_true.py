@@ -268,3 +268,9 @@ async def test_forgetting_a_replaced_claim_keeps_its_successor_and_an_instructio
     await workspace.approve(workspace.approvals()[0].id)
     system = await system_on(scripted)
     assert followed(system) == [GERMAN] and THOMAS in system and not stored_anywhere(root, "Petra")
+
+
+async def test_a_note_in_another_language_is_shown_as_one_that_a_claim_may_replace(scripted, meaning):
+    await keep(scripted(), PETRA, "I like tea.", "The van is blue.", "The lease ends in May.", "Ana plays the oboe.")
+    _, run = await say(scripted, THOMAS, remember(THOMAS))
+    assert PETRA in results(run)[0].splitlines()[2]
