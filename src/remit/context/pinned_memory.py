@@ -57,6 +57,6 @@ def _format_line(note: NoteInfo, today: date) -> str:
     if not note.is_claim:
         return f"- {note.gist} (in {note.name})"
     span = describe_span(date.fromisoformat(note.day), date.fromisoformat(note.until) if note.until else None)
-    if note.day > str(today):
+    if note.was_planned and note.day > str(today):
         return f"- {note.gist} (not yet; {span})"
     return f"- {note.gist} ({span if note.until else note.day})"

@@ -72,7 +72,7 @@ def instructions_for(context: RunContext) -> str:
     lines = []
     for instruction in list_instructions(context.stores, context.recorder.journal, context.today):
         card = instruction.card
-        has_begun = not card.day or card.day <= context.today
+        has_begun = not card.is_still_to_come(context.today)
         is_readable = not caller or context.may_read(context.layout.root / card.name)
         if instruction.is_owners and has_begun and is_readable:
             span = f" ({describe_span(card.day, card.until)})" if card.until else ""

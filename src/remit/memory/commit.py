@@ -10,6 +10,7 @@ from remit.core import events as ev
 from remit.core.checks import as_list
 from remit.core.owners_words import plain
 from remit.core.trust import Trust
+from remit.core.updates import ignore
 from remit.engine.recorder import Recorder, new_id
 from remit.memory import indexes
 from remit.memory.claims import (
@@ -34,6 +35,7 @@ from remit.store.journal.clock_changes import SLACK
 
 MAX_SOURCES = 10
 MAX_SIMILAR = 20
+_EMBEDDING_PATIENCE = 20.0  # seconds
 _MAX_RELATION_CHARS = 40
 FileChanges = dict[Path, tuple[bytes | None, bytes]]  # each file's content before and after
 
@@ -57,6 +59,12 @@ def find_similar_claims(
         if note and note.card.is_claim and note.card.state in ("", "unverified"):
             claims.append(note)
     return claims
+
+
+def find_claims_by_meaning(writer: MemoryWriter, searcher: Searcher, text: str, limit: int) -> list[Note]:
+    """Find similar claims in any language. This waits for the embedding model, since a miss leaves a stale fact."""
+    searcher.refresh((), ignore, thorough=False, patience=_EMBEDDING_PATIENCE)
+    return find_similar_claims(writer, searcher, text, limit, words_only=False)
 
 
 def find_predecessors(writer: MemoryWriter, note: Note) -> list[Note]:
@@ -141,7 +149,8 @@ class ClaimCommit:
         self._takes_over = first or self._valid_from
         if twin and twin.card.day and not first:
             first = twin.card.day
-            self._takes_over = max(self._takes_over, first)
+            if twin.card.is_still_to_come(self.now.date()):
+                self._takes_over = first
         elif twin and twin.card.day and first and not self._may_move(twin):
             first = min(first, twin.card.day)
         first = first or self._valid_from
@@ -149,7 +158,7 @@ class ClaimCommit:
             first = until - timedelta(1)
         for note in related:
             day = note.card.day
-            is_planned = day and day > max(first, self.now.date()) and not note.card.state
+            is_planned = note.card.is_still_to_come(max(first, self.now.date())) and not note.card.state
             if day and is_planned and note.name not in claim.replaces and are_contradictory(note.card.gist, claim.text):
                 until = min(until or day, day)
         self.claim = replace(claim, valid_from=first, valid_until=until)
@@ -209,7 +218,7 @@ class ClaimCommit:
 
     def _is_cancelled(self, old: Note) -> bool:
         """Return whether a contradicted note was planned, and now will never begin."""
-        return bool(old.card.day and old.card.day > self.now.date() and old.card.day >= self._takes_over)
+        return old.card.is_still_to_come(self.now.date()) and (old.card.day or date.min) >= self._takes_over
 
     def _find_notes_to_end_anew(self, name: str, twin: Note | None, contradicted: list[Note]) -> list[Note]:
         """Return the notes that were to end on the first day of a note which is now cancelled or moved."""

@@ -74,7 +74,7 @@ def _as_confirmed_claim(note: Note, run_id: str, today: date) -> Claim:
     elif kind == INSTRUCTION:  # a file's own word for it counts for nothing
         kind = "Fact"
     has_ended = card.state in ("superseded", "retracted")
-    is_planned = bool(card.day and card.day > today)
+    is_planned = card.is_still_to_come(today)
     source = note.sources[0] if note.sources else {}
     quote = str(source.get("quote", note.card.gist))
     resource = str(source.get("resource", f"run {run_id}"))
@@ -127,7 +127,7 @@ def end(writer: MemoryWriter, searcher: Searcher, note: Note, day: date, now: da
 
 def _cancel_planned_change(writer: MemoryWriter, searcher: Searcher, note: Note, today: date) -> None:
     """Let the claims go on that this one was going to replace."""
-    if note.card.day and note.card.day > today:
+    if note.card.is_still_to_come(today):
         for old in find_predecessors(writer, note):
             if not old.card.state:
                 _set_keys(writer, searcher, old, {"valid_until": None, "superseded_by": None})

@@ -3,7 +3,7 @@
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
-from remit.memory.commit import find_similar_claims
+from remit.memory.commit import find_claims_by_meaning, find_similar_claims
 from remit.memory.heuristics_en import normalize_claim
 from remit.memory.writer import MemoryWriter, Note
 from remit.store.formats.notes import describe_span
@@ -26,7 +26,7 @@ def format_note(note: Note) -> str:
 
 def list_similar(context: RunContext, writer: MemoryWriter, text: str, without: str | None = None) -> list[Note]:
     """Return the current, trusted claims that are nearest to a text in words or meaning. Blocks."""
-    notes = find_similar_claims(writer, context.searcher, text, 2 * MAX_SUGGESTED, words_only=False)
+    notes = find_claims_by_meaning(writer, context.searcher, text, 2 * MAX_SUGGESTED)
     current = [note for note in notes if note.name != without and not note.card.state and is_trusted(context, note)]
     return current[:MAX_SUGGESTED]
 

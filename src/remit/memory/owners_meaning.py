@@ -20,7 +20,7 @@ from remit.engine.spending import OverBudget
 from remit.engine.standing_instructions import list_instructions
 from remit.guard.schemas import find_mismatch
 from remit.memory.claims import CURATOR, Evidence
-from remit.memory.commit import find_similar_claims
+from remit.memory.commit import find_claims_by_meaning
 from remit.memory.evidence import owners_messages
 from remit.memory.writer import MemoryWriter, Note
 from remit.models.endpoints import EMBEDDED
@@ -118,7 +118,7 @@ def _find_notes_to_compare(context: RunContext, writer: MemoryWriter, text: str,
     """Return the named note, the instructions, and the similar and recent claims, if they are current and trusted."""
     names = [named.name] if named else []
     names += [item.card.name for item in list_instructions(context.stores, writer.journal, context.today)]
-    names += [note.name for note in find_similar_claims(writer, context.searcher, text, MAX_SIMILAR, words_only=False)]
+    names += [note.name for note in find_claims_by_meaning(writer, context.searcher, text, MAX_SIMILAR)]
     recent = context.searcher.notes(
         lambda cards, _: [card for tier in get_args(Tier) for card in cards.warmest(tier, MAX_RECENT)]
     )

@@ -19,7 +19,7 @@ from remit.search.items import CLAIM, KINDS, IndexSource, Item, Kind, Unreadable
 from remit.search.tokenizer import query_terms, separate_words
 from remit.store.journal.sqlite import connect
 
-FORMAT = 8
+FORMAT = 9
 DAY_SECONDS = 86_400
 UNUSED_SECONDS = 30 * DAY_SECONDS
 MAX_STORED_CHARS = 4000  # of a body, that can be shown again; all of a body can be searched

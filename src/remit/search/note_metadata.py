@@ -37,7 +37,7 @@ _TIER_MOVES = (
 _TIE_BREAK_DIVISOR = 1e5  # shrinks the time of an edit until it only orders the notes of one day
 TABLES = """
     CREATE TABLE cards (source INTEGER PRIMARY KEY, name TEXT, stem TEXT, title, type, gist, is_claim, state, day,
-        stale, lasting, warmth REAL, tier TEXT, until TEXT);
+        stale, lasting, warmth REAL, tier TEXT, until TEXT, was_planned);
     CREATE INDEX card_names ON cards (name);
     CREATE INDEX card_stems ON cards (stem);
     CREATE INDEX card_states ON cards (state) WHERE state != '';
@@ -66,6 +66,7 @@ class NoteInfo:
     stale: str
     tier: Tier
     until: str = ""  # the first day on which it no longer holds
+    was_planned: bool = False  # its first day was named in advance
 
 
 def state_on(today: date) -> str:
@@ -122,6 +123,7 @@ def add_card(database: apsw.Connection, document_id: int, card: NoteCard, edited
         _add_warmth(_warmth_at(written), _warmth_from_uses(database, card.name)),
         card.pinned or "hot",
         str(card.until or ""),
+        card.was_planned,
     )
     database.execute(f"INSERT INTO cards VALUES ({', '.join('?' * len(row))})", row)
     edges = [(document_id, edge.start, edge.relation, edge.end) for edge in card.edges]
@@ -143,7 +145,7 @@ class NoteCatalog:
 
     def where(self, condition: str, *values: object) -> list[NoteInfo]:
         """Return the notes that meet an SQL condition."""
-        columns = f"name, title, type, gist, is_claim, {self._state}, day, stale, tier, until"
+        columns = f"name, title, type, gist, is_claim, {self._state}, day, stale, tier, until, was_planned"
         rows = self._database.execute(f"SELECT {columns} FROM cards WHERE {condition}", values)
         return [NoteInfo(*row) for row in rows]
 

@@ -59,6 +59,14 @@ class NoteCard:
     pinned: Tier | None
     remembered: date | None = None  # when Remit wrote down a claim, which may have held for long before
 
+    @property
+    def was_planned(self) -> bool:
+        """Whether it names a first day after the one on which it was written. A fast clock moves both."""
+        return bool(self.day and self.day > (self.remembered or date.min))
+
+    def is_still_to_come(self, today: date) -> bool:
+        return bool(self.was_planned and self.day and self.day > today)
+
     def state_on(self, today: date) -> NoteState:
         """Return its state on a day. What is remembered ends on its date, with no change to its file."""
         is_remembered = self.name.startswith("memory/") and not self.name.startswith("memory/knowledge/")
