@@ -125,7 +125,7 @@ class _Tracer:
         if self._traces.quotes_evidence(fields["source"], fields["evidence"]):
             return TracedRecord(record, "quoted under another claim", fields["evidence"])
         replaced = self._traces.made_names.line_in("\n".join(fields["replaces"]))
-        if replaced:  # a note's name is made of its first words
+        if replaced and _reveals_more(replaced, fields["claim"]):
             return TracedRecord(record, "a record that names it", replaced)
         return None
 
@@ -148,7 +148,7 @@ class _Tracer:
         ):
             return TracedRecord(record, "quoted under another claim", traces.texts.line_in(front) or front)
         link = traces.made_names.line_in(front)
-        if link:
+        if link and _reveals_more(link, claim):
             return TracedRecord(record, "a record that names it", link)
         quotation = traces.texts.line_in(front) if cites_its_source else None
         if quotation:
@@ -209,6 +209,12 @@ class _Tracer:
             covers(words, statement) or (unexplained & statement and covers(words | conversation.request, statement))
             for statement in self._traces.statements
         )
+
+
+def _reveals_more(link: str, claim: str) -> bool:
+    """Return whether a note's name, which is made of its first words, has any that the claim linking to it lacks."""
+    name = link.rpartition("/")[2].rpartition("-")[0]
+    return not extract_key_words(name) <= extract_key_words(claim)
 
 
 def _is_memory_commit(record: TextRecord) -> bool:
