@@ -20,6 +20,7 @@ from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, find_program
 from remit.guard.sandbox import sandbox
 from remit.models.local.embedder import DEFAULT, find_weights
+from remit.service import detached
 from remit.store.fs.cache import cache_folder
 from remit.store.fs.layout import ON_POSTGRES_MARKER
 from remit.store.journal import backends
@@ -32,6 +33,7 @@ settings.load_profile("quick")
 os.environ["PATH"] += f"{os.pathsep}/usr/sbin"  # where Dovecot is
 REAL_CACHE = cache_folder().parent
 REAL_ENVIRONMENT = os.environ | {"XDG_CACHE_HOME": str(REAL_CACHE)}
+SERVICE_MANAGERS = ("systemctl", "launchctl")
 REAL_HOME = os.path.expanduser("~")
 
 
@@ -86,6 +88,8 @@ def apart(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
+    monkeypatch.setenv("PYTHON_KEYRING_BACKEND", "keyring.backends.fail.Keyring")  # and never the owner's keyring
 
 
 @pytest.fixture
@@ -220,6 +224,21 @@ def serve(monkeypatch):
             return server
 
         yield start
+
+
+@pytest.fixture
+def new_install(root, tmp_path, monkeypatch):
+    """A machine with no service manager, where set-up looks for Ollama and LM Studio at a double that is neither."""
+    put(tmp_path / "bin", dict.fromkeys(SERVICE_MANAGERS, "#!/bin/sh\necho 'No manager' >&2; exit 1\n"))
+    for name in SERVICE_MANAGERS:
+        (tmp_path / "bin" / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    with servers.Recording() as nothing:
+        for name in ("OLLAMA_BASE_URL", "LMSTUDIO_BASE_URL"):
+            monkeypatch.setenv(name, nothing.url)
+        yield
+    if (root / ".remit").exists():
+        detached.command_for(Workspace(root)).stop()
 
 
 @pytest.fixture

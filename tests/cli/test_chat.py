@@ -102,18 +102,6 @@ def test_ctrl_c_stops_a_step_and_the_next_line_steers(terminal, cli, root):
     leave(chat)
 
 
-def test_init_asks(terminal, root):
-    child = terminal("init")
-    enter(child, "Ada", "Time zone")
-    child.send("\x15Mars/Olympus\r")
-    child.expect_exact("is not a time zone")
-    enter(child, "\x15Europe/Lisbon", "Model")
-    child.send("embedded\r")
-    child.expect_exact("Wrote")
-    assert 'timezone = "Europe/Lisbon"' in (root / "remit.toml").read_text()
-    assert "Ada" in (root / "USER.md").read_text()
-
-
 def test_only_finished_blocks_leave_the_live_lines():
     assert split_finished("One.\n\n```\na\n\nb\n") == ("One.\n", "```\na\n\nb\n")
     assert split_finished("1. a\n\n2. b\n3") == ("", "1. a\n\n2. b\n3")

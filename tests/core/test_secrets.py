@@ -45,7 +45,7 @@ def test_a_key_from_the_keyring_reaches_its_server_only(cli, serve, root, monkey
 
     kept, server = {}, serve("Hi.", default=False)
     monkeypatch.setattr("keyring.core._keyring_backend", Memory())
-    monkeypatch.setattr("remit.store.config.interpolation.from_keyring", {})
+    monkeypatch.setattr("remit.store.secrets.key_store._from_keyring", {})
     assert cli("secrets", "set", "OFFICE", stdin=KEY.encode()).status == 0
     put(
         root,

@@ -150,6 +150,12 @@ async def _try_schema_calls(runtime: Runner, name: str, settings: Settings, fix:
     return Finding("tool calls", "problem", f"{name} accepts tools and ignores them. {advice}")
 
 
+async def calls_tools(model: Model, layout: Layout, settings: Settings, listener: Listener) -> bool:
+    """Ask the model to read a file, and return whether it calls the tool. Raises ModelError."""
+    await model.window(listener)
+    return _has_read_call(await _ask_for_read_call(model, layout, settings, listener))
+
+
 async def _ask_for_read_call(model: Model, layout: Layout, settings: Settings, listener: Listener) -> Reply:
     view = View("", (READ.spec,), (Message("user", prompt(layout, "doctor", path=PROBE_FILE)),))
     return await Fallback([model], settings).reply(view, listener)

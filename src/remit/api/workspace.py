@@ -36,11 +36,12 @@ from remit.core.contract import Contract
 from remit.core.errors import UsageError
 from remit.core.events import ContextAdded, Event, Failure, Status
 from remit.core.model import Model
+from remit.core.pasted_keys import advise_on_pasted_key, mask_pasted_keys
 from remit.core.plugin import PluginCheck
 from remit.core.run import Run
 from remit.core.tool import Tool
 from remit.core.trust import Trust
-from remit.core.updates import ignore
+from remit.core.updates import Notice, ignore
 from remit.core.view import PromptPart
 from remit.engine.calls.approvals import Answer, Approval, list_pending
 from remit.engine.changes.undo import UndoReport, undo
@@ -214,6 +215,10 @@ class Workspace:
         if earlier:
             return earlier
         runtime.recover()
+        advice = advise_on_pasted_key(text)
+        if advice:
+            text = mask_pasted_keys(text)
+            self._run_options(options).listener(Notice(advice))
         inputs = self._read_inputs(text, attach, documents or {}, untrusted or {})
         previous = runtime.records.last_turn(runtime.records.id_of(after)) if after else None
         all_checks = _collect_checks(until, checks)

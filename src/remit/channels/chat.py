@@ -18,6 +18,7 @@ from remit.channels.base import ChatChannel, DeliveryError
 from remit.channels.chat_commands import HELP, ChatCommands, Command
 from remit.core.errors import NotFoundError, RemitError
 from remit.core.events import Status
+from remit.core.pasted_keys import advise_on_pasted_key
 from remit.core.run import Run
 from remit.present import slash_commands
 from remit.present.text import describe_error
@@ -60,6 +61,9 @@ class Chat:
 
     def take(self, key: str, message: Message, *, pressed: bool = False) -> None:
         urgent = pressed or message.text.strip().lower() == "/stop"
+        advice = advise_on_pasted_key(message.text)
+        if advice:
+            self.say(f"key in {key}", f"{advice} Delete your message here, too.")
         message = self._conversation.mask_secrets(message)
         self._service.tell(self._urgent_queue if urgent else self._ordered_queue, key, message)
         self.handle_queued()

@@ -269,6 +269,11 @@ class Chat:
             self._run_flags = replace(self._run_flags, model=argument)
         say(f"The model is {', then '.join(self._model_names())}.")
 
+    async def _slash_setup(self, argument: str) -> None:
+        from remit.cli.guided_setup import guide
+
+        await run_interruptibly(guide(self._workspace, argument.split()))
+
     async def _slash_cost(self, argument: str) -> None:
         turns = self._turns_newest_first()
         say(f"{counted(len(turns), 'turn')} · {wording.format_usage(sum((run.usage for run in turns), Usage()))}")

@@ -22,6 +22,7 @@ _GROUPS = {
         "land": "runs.land",
     },
     "Set up": {
+        "setup": "setup.setup",
         "init": "setup.init",
         "doctor": "setup.doctor",
         "index": "search.index",

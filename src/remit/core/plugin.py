@@ -11,6 +11,7 @@ from typing import Any
 
 from remit.core.feature import Feature
 from remit.core.settings_section import SettingsTable
+from remit.core.setup_step import SetupStep
 from remit.core.tool import Effect, Tool
 
 # Takes the values that a CEL check can name, and the words after the check's name. Returns why the work fails, or None.
@@ -104,6 +105,7 @@ class Extension:
     make_doctor_checks: Callable[[Any, Any, datetime], Sequence[DoctorCheck]] | None = (
         None  # config, Layout, local time
     )
+    make_setup_steps: Callable[[], Sequence[SetupStep]] | None = None  # takes no config, and is called without a table
     conditions: Sequence[TriggerCondition] = ()
     checks: Mapping[str, PluginCheck] = field(default_factory=dict)  # a contract names one as `plugin: NAME.KEY`
 

@@ -27,6 +27,7 @@ PACKAGES = (
     "remit.channels.desktop",
     "remit.channels.telegram",
     "remit.channels.webhook",
+    "remit.service",
 )
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from remit.core.errors import UsageError
+from remit.core.errors import NotFoundError, UsageError
 from remit.store.config.environment import environ
 from remit.store.config.interpolation import first_unset_name
 from remit.store.config.settings import Provider, Settings
@@ -92,8 +92,9 @@ def resolve(name: str, settings: Settings) -> Endpoint:
     if provider in HOSTED and not model:
         model = HOSTED[provider].default
     if provider not in known or not model:
-        raise UsageError(
-            f'Unknown model "{name}". Write PROVIDER:NAME with one of {", ".join(known)}; or "embedded"; '
+        raise NotFoundError(
+            f'Unknown model "{name}". `remit setup model` lists them. Or write PROVIDER:NAME with one of '
+            f'{", ".join(known)}; or "embedded"; '
             "or set REMIT_BASE_URL to use any OpenAI-compatible server."
         )
     return _resolve_provider(name, provider, model, settings)
@@ -106,9 +107,9 @@ def _resolve_provider(name: str, provider: str, model: str, settings: Settings) 
         url = url or environ().get("OLLAMA_BASE_URL") or "http://localhost:11434/v1"
     kind = provider if provider in HOSTED or provider == "ollama" else COMPATIBLE
     if kind == COMPATIBLE and not url:
-        raise UsageError(f"[providers.{provider}] in remit.toml needs a base_url.")
+        raise UsageError(f"[providers.{provider}] in remit.toml needs a base_url. `remit setup model` sets it.")
     if kind in HOSTED and not key:
-        raise UsageError(f"{name} needs a key. Set {source}.")
+        raise UsageError(f"{name} needs a key. Run `remit setup model`, or set {source}.")
     if url:
         url = _validate_url(url, f"The base_url of {provider}")
     return Endpoint(name, kind, model, url, _validate_key(key, source), source)

@@ -34,6 +34,7 @@ COMMANDS = (
     SlashCommand("good", "Save the last answer as a good example.", _ALL_CHATS),
     SlashCommand("bad", "Save the last answer as a mistake to learn from: /bad WHY.", _ALL_CHATS),
     SlashCommand("model", "Show the model, or change it: /model NAME.", _TERMINAL),
+    SlashCommand("setup", "Set up the model, mail, your phone and more: /setup [STEP].", _TERMINAL),
     SlashCommand("cost", "Show this conversation's tokens and cost.", _TERMINAL),
     SlashCommand("context", "Show what the model sees, and why.", _TERMINAL),
     SlashCommand("clean", "Drop the web pages, mail and other text that tainted this conversation.", _ALL_CHATS),

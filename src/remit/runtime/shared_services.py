@@ -37,7 +37,7 @@ from remit.search.items import IndexSource
 from remit.search.library_sources import own_tools_source
 from remit.search.run_index import RunIndex
 from remit.search.searcher import Searcher
-from remit.store.config import interpolation, settings_file
+from remit.store.config import settings_file
 from remit.store.config.environment import environ
 from remit.store.config.settings import Settings
 from remit.store.fs.layout import Layout
@@ -46,7 +46,7 @@ from remit.store.journal.key_value import KeyValueStore
 from remit.store.journal.leases import leases_of
 from remit.store.journal.ledger import Ledger
 from remit.store.journal.outbox import Outbox
-from remit.store.secrets import old_secrets, secret_files
+from remit.store.secrets import key_store, old_secrets, secret_files
 from remit.store.secrets.made_keys import MadeKeyStore
 from remit.store.undo.history import History
 
@@ -180,7 +180,7 @@ class Services:
         self.servers.reload()
         for server in self.servers.config.servers.values():
             values += secrets_among(server.env | server.headers | server.oauth)
-        values += interpolation.from_keyring.values()
+        values += key_store.known_values()
         values += secrets_among(os.environ)  # the service's own too, when a command has lent it another environment
         secrets = Secrets(
             environ(), values, f"{self.layout.root} {folder} {settings.rules}", MadeKeyStore(self.layout.state)

@@ -171,5 +171,5 @@ class TriggerValidator:
             return
         table = {extension.name: extension.table for extension in channel_extensions}.get(destination)
         if table and not table.named_entries:
-            self._refuse("deliver", f"[{table.key}] is not set in remit.toml.")
+            self._refuse("deliver", f"[{table.key}] is not set up. See `remit setup`.")
         self._refuse("deliver", f'"{destination}" is not a .md or .txt file, nor one of {", ".join(known)}.')

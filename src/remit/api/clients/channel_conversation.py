@@ -12,6 +12,7 @@ from remit.api.run_options import Options
 from remit.api.workspace import Workspace
 from remit.core.artifact import Zone
 from remit.core.errors import UsageError
+from remit.core.pasted_keys import mask_pasted_keys
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
@@ -43,6 +44,7 @@ class ChannelConversation:
         return is_invocable(name, self._runtime.layout, self._workspace.folder)
 
     def mask_secrets(self, message: Message) -> Message:
+        message = message.model_copy(update={"text": mask_pasted_keys(message.text)})
         return Message.model_validate(self._runtime.secrets().mask_all(message.model_dump()))
 
     def sendable_file(self, name: str) -> Path | None:

@@ -2,8 +2,9 @@
 
 import hmac
 import re
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
+from remit.api.workspace import Workspace
 from remit.core.base import digest
 from remit.engine.recorder import new_id
 from remit.store.fs.layout import Layout
@@ -26,6 +27,16 @@ class Pairing:
     @classmethod
     def open(cls, layout: Layout, channel: str) -> "Pairing":
         return cls(KeyValueStore(Journal(layout.state)), channel)
+
+    @classmethod
+    def of(cls, workspace: Workspace, channel: str) -> "Pairing":
+        return cls(workspace._runtime.marks, channel)
+
+    @property
+    def code_expires(self) -> datetime | None:
+        """When the code expires, or None once it has been used."""
+        code = self._marks.get(self._code_key)
+        return datetime.fromtimestamp(code[1], UTC) if code else None
 
     @property
     def owner(self) -> str | None:

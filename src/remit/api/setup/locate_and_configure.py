@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
+from remit.core.errors import NotFoundError, UsageError
 from remit.models.endpoints import resolve
 from remit.models.registry import model_names_for
 from remit.runtime.owner_only import owner_only
 from remit.store.config import scaffold, settings_file
-from remit.store.config.settings import Settings, validate_zone
+from remit.store.config.settings import Settings
 from remit.store.fs.layout import Layout
 
 
@@ -33,14 +34,20 @@ def initialise(layout: Layout, owner: str | None, timezone: str | None, model: s
     return scaffold.initialise(layout, owner, timezone, model)
 
 
-def check_timezone(name: str) -> str:
-    """Return the time zone's name. Raises ValueError if it is unknown."""
-    return validate_zone(name)
-
-
 def model_names(choice: str | None, settings: Settings) -> tuple[str, ...]:
     """Return the model that `choice` means, followed by its fallbacks. None means the default."""
     return model_names_for(choice, settings)
+
+
+def check_model_name(name: str, settings: Settings) -> None:
+    """Raise UsageError if the name means no model. A key, or the provider in PROVIDER:NAME, may still be added."""
+    try:
+        resolve(name, settings)
+    except NotFoundError:
+        if ":" not in name:
+            raise
+    except UsageError:
+        pass
 
 
 def check_model(name: str, settings: Settings) -> None:

@@ -37,8 +37,8 @@ _MARKDOWN = (
 
 
 _ERROR_HINTS = {
-    401: " Check token under [telegram].",
-    404: " Check token under [telegram].",
+    401: " Check the bot's token, which `remit setup phone` sets.",
+    404: " Check the bot's token, which `remit setup phone` sets.",
     409: " Is the bot in use elsewhere?",
 }
 

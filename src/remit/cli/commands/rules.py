@@ -7,6 +7,7 @@ from typing import Literal
 from cyclopts import App
 
 from remit.api import owner_named_files
+from remit.api.setup import locate_and_configure
 from remit.cli.options import NO_FLAGS, WorkspaceFlags
 from remit.cli.ui.terminal import is_attended, print_json, print_table, say
 from remit.core.errors import UsageError
@@ -16,7 +17,7 @@ from remit.present.text import display_path
 
 rules = App(name="rules", help="List the rules, or test whether they allow a call.")
 trust = App(name="trust", help="Show how far a file, server or agent is trusted, or confirm a file.")
-secrets = App(name="secrets", help="Keep keys in the system's keyring, for all workspaces.")
+secrets = App(name="secrets", help="Keep keys for all workspaces: in the system's keyring, or in a private file.")
 Level = Literal["UNTRUSTED", "LOW", "MEDIUM", "HIGH", "VERIFIED", "untrusted", "low", "medium", "high", "verified"]
 
 
@@ -118,11 +119,14 @@ def set_secret(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Store a key that you type or pipe in. In the settings, write ${keyring:NAME} to use it."""
     from remit.api.setup import keyring_secrets
 
+    locate_and_configure.find_as_owner(flags.workspace, create=False)
     value = (getpass.getpass(f"{name}: ") if is_attended() else sys.stdin.read()).strip()
     if not value:
         raise UsageError("The key is empty.")
-    reference = keyring_secrets.store(name, value)
-    flags.report({"name": name, "reference": reference}, f"Stored. Write {reference} where the key is needed.")
+    reference, place = keyring_secrets.store(name, value)
+    flags.report(
+        {"name": name, "reference": reference}, f"Stored in {place}. Write {reference} where the key is needed."
+    )
 
 
 @secrets.command
@@ -130,5 +134,6 @@ def remove(name: str, /, *, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Delete a key."""
     from remit.api.setup import keyring_secrets
 
+    locate_and_configure.find_as_owner(flags.workspace, create=False)
     keyring_secrets.delete(name)
     flags.report({"name": name}, f"Removed {name}.")

@@ -26,7 +26,7 @@ from remit.cli.options import (
 from remit.cli.run_display import Work, run_with_display
 from remit.cli.ui import json_lines, prompts, trees
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import is_attended, remote
+from remit.cli.ui.terminal import is_attended, remote, run_blocking, say
 from remit.core.contract import TERMINAL
 from remit.core.errors import UsageError
 from remit.core.events import Status
@@ -269,6 +269,21 @@ def reject(
     )
 
 
+def _welcome(workspace: Workspace, *, has_model: bool) -> None:
+    """Lead a new owner through the set-up, unless they came with a model."""
+    from remit.api.setup import first_start
+
+    if not first_start.is_new(workspace):
+        return
+    from remit.cli import guided_setup
+
+    if first_start.needs_setup(workspace) and not has_model:
+        run_blocking(guided_setup.guide(workspace))
+    else:
+        guided_setup.fetch_embedding_model(workspace)
+        say("/setup connects mail, a calendar and your phone, and keeps Remit running for reminders.", "dim")
+
+
 def chat(
     *,
     continuing: Continue = False,
@@ -283,8 +298,12 @@ def chat(
     if not is_attended() or flags.json:
         raise UsageError('The chat needs a terminal. From a script, use remit run "TEXT".')
     from remit.cli.chat import Chat
+    from remit.service import detached
 
     workspace = flags.open()
+    if not continuing:
+        _welcome(workspace, has_model=bool(run_flags.model))
+    detached.restart_if_ended(workspace)
     asyncio.run(
         Chat(workspace, run_flags, _find_previous_turn(workspace, continuing, None), agent, container=container).run()
     )

@@ -13,6 +13,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter, validators
 
+from remit.api.setup import first_start
 from remit.api.workspace import Workspace
 from remit.cli import exit_status
 from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags
@@ -20,9 +21,11 @@ from remit.cli.ui.terminal import Interrupted, print_json, print_plain, run_bloc
 from remit.core import service_address, threads
 from remit.core.errors import UsageError
 from remit.core.formatting import counted, visible
-from remit.service import environment, units
+from remit.service import detached, environment, units
 
 app = App(name="service", help="Have the system keep `remit serve` running.")
+TAKE_OVER_SECONDS = 1.0
+RESTART_SECONDS = 60
 Port = Annotated[int | None, Parameter(validator=validators.Number(gte=0, lte=65535))]
 
 
@@ -45,14 +48,26 @@ def open_unattended(flags: WorkspaceFlags, model: str | None = None) -> Workspac
     return Workspace(layout.root)
 
 
-def serve(*, port: Port = None, model: ModelName = None, quiet: bool = False, flags: WorkspaceFlags = NO_FLAGS) -> None:
+def serve(
+    *,
+    port: Port = None,
+    model: ModelName = None,
+    quiet: bool = False,
+    wait: bool = False,
+    flags: WorkspaceFlags = NO_FLAGS,
+) -> None:
     """Run the service until stopped: triggers, the web console, chat channels and the HTTP API.
 
     Args:
         port: The port on 127.0.0.1. Default: 7364, or any free port if that is taken.
         model: The model for the runs that the service starts itself.
         quiet: Do not print the token. Use this when the output goes to a log.
+        wait: If a service is running already, wait and take over when it ends.
     """
+    if wait:
+        triggers = flags.open().triggers
+        while triggers.served:
+            time.sleep(TAKE_OVER_SECONDS)
     _serve(port, model, flags, quiet=quiet, browse=False)
 
 
@@ -60,18 +75,32 @@ def open_console(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
     """Open the web console in a browser. If no service is running, run one until Ctrl-C."""
     flags.owner_layout()
     workspace = flags.open()
-    url, _ = _find_service(workspace)
+    url = _find_or_restart_service(workspace)
     if url:
-        _open_browser(url, (workspace.path / service_address.TOKEN).read_text().strip(), flags)
+        token = (workspace.path / service_address.TOKEN).read_text().strip()
+        _open_browser(url, token, flags, at_settings=first_start.needs_setup(workspace))
     else:
         _serve(None, None, flags, quiet=True, browse=True)
 
 
-def _open_browser(url: str, token: str, flags: WorkspaceFlags) -> None:
+def _find_or_restart_service(workspace: Workspace) -> str | None:
+    """Return the service's URL. One that the owner set up to run in the background is started again if need be."""
+    detached.restart_if_ended(workspace)
+    deadline = time.monotonic() + RESTART_SECONDS
+    while not (url := _find_service(workspace)[0]):
+        if time.monotonic() > deadline or not detached.command_for(workspace).find_process():
+            return None
+        time.sleep(0.2)
+    return url
+
+
+def _open_browser(url: str, token: str, flags: WorkspaceFlags, *, at_settings: bool) -> None:
     import webbrowser
 
+    page = "&settings" if at_settings else ""
+
     def link() -> str:
-        return f"{url}/?ticket={service_address.ticket(token, int(time.time()), secrets.token_hex(8))}"
+        return f"{url}/?ticket={service_address.ticket(token, int(time.time()), secrets.token_hex(8))}{page}"
 
     if flags.json:
         print_json({"url": link()})
@@ -99,7 +128,8 @@ def _serve(port: int | None, model: str | None, flags: WorkspaceFlags, *, quiet:
             async with serving(service, port, partial(run_handed_command, service)) as address:
                 url = address.url if quiet else f"{address.url}/?token={address.token}"
                 if browse:  # on a thread, since some browsers return only when they are closed
-                    threads.start(partial(_open_browser, address.url, address.token, flags))
+                    at_settings = first_start.needs_setup(workspace)
+                    threads.start(partial(_open_browser, address.url, address.token, flags, at_settings=at_settings))
                 elif flags.json:
                     print_json({"url": url, "pid": os.getpid()})
                 else:
@@ -122,7 +152,7 @@ def _print_summary(workspace: Workspace, flags: WorkspaceFlags) -> None:
             say(state.error, "red", stderr=True)
     if not any(state.trigger.heading.routine for state in active):
         say(
-            f"For a morning brief and the other routines: `remit triggers resume --routines{flags.workspace_arg}`",
+            f"For a morning brief and the other routines: `remit setup routines{flags.workspace_arg}`",
             "dim",
             stderr=True,
         )
@@ -152,8 +182,10 @@ def status(*, flags: WorkspaceFlags = NO_FLAGS) -> int:
         say(f"It is running at {url}, as process {pid}. Its token is in {token}." if url else "It is not running.")
         if installed:
             say(f"The system starts it by {installed}.", "dim")
+        elif detached.command_for(workspace).find_process():
+            say(f"It runs in the background. To end that: `remit setup service --off{flags.workspace_arg}`", "dim")
         else:
-            say(f"To have the system start it: `remit service install{flags.workspace_arg}`", "dim")
+            say(f"To keep it running: `remit setup service{flags.workspace_arg}`", "dim")
     return exit_status.failed_if(not url)
 
 
@@ -170,6 +202,8 @@ def install(
     unit = units.for_workspace(layout.root)
     unit.write()
     problem = units.run_commands(unit.starting) if start else None
+    if start and not problem:
+        detached.command_for(flags.open()).stop()  # the system's service takes over
     lacking = environment.unsaved_variables(layout)
     if flags.json:
         print_json({"unit": unit.path, "started": start and not problem, "problem": problem, "lacking": lacking})

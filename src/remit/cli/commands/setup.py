@@ -1,4 +1,4 @@
-"""`remit init`, `doctor` and `completion`."""
+"""`remit setup`, `init`, `doctor` and `completion`."""
 
 from dataclasses import asdict
 from typing import Annotated, Literal
@@ -11,12 +11,44 @@ from remit.cli import exit_status
 from remit.cli.commands import import_export
 from remit.cli.options import NO_FLAGS, ModelName, WorkspaceFlags
 from remit.cli.registry import app_for
-from remit.cli.ui import prompts
 from remit.cli.ui.live import Display
-from remit.cli.ui.terminal import Interrupted, is_attended, print_error, print_json, run_blocking, say
+from remit.cli.ui.terminal import is_attended, print_json, print_table, run_blocking, say
 from remit.core.errors import UsageError
 
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
+
+
+def setup(step: str | None = None, /, *, off: bool = False, flags: WorkspaceFlags = NO_FLAGS) -> int:
+    """Set up the model, mail, your phone and more, step by step. With no terminal, show the state of each step.
+
+    Args:
+        step: Only this step: model, you, search, mail, calendar, phone, routines or service.
+        off: Turn the step off, without asking.
+    """
+    from remit.api.setup import search_by_meaning, steps
+    from remit.api.setup.session import Session
+    from remit.cli.guided_setup import TerminalScreen, guide
+
+    chosen = [steps.find_step(step)] if step else steps.all_steps()
+    if off and not step:
+        raise UsageError("Name the step to turn off, as in: remit setup mail --off")
+    flags.owner_layout()
+    workspace = flags.open()
+    session = Session(workspace, TerminalScreen())
+    if off:
+        run_blocking(session.turn_off(chosen[0]))
+    elif is_attended() and not flags.json:
+        return exit_status.failed_if(not run_blocking(guide(workspace, [step] if step else [])))
+    states = {shown.name: shown.read_state(session) for shown in chosen}
+    if flags.json:
+        print_json([{"step": name, "on": state.is_on, "state": state.text} for name, state in states.items()])
+        return exit_status.OK
+    rows = [(name, "on" if state.is_on else "off", state.text) for name, state in states.items()]
+    print_table(("step", "is", "state"), rows, wrap=True)
+    if not off:
+        say(search_by_meaning.describe(workspace), "dim", stderr=True)
+        say("To change a step, run this on a terminal, or use Settings in `remit open`.", "dim", stderr=True)
+    return exit_status.OK
 
 
 def init(
@@ -48,15 +80,16 @@ def init(
         name = template[2].get("OWNER")
     layout = flags.owner_layout()
     settings = locate_and_configure.load_settings(layout)
-    if is_attended():
-        default_model = locate_and_configure.model_names(None, settings)[0]
-        name, timezone, model = run_blocking(_interview(name, timezone, model, settings.timezone, default_model))
+    if model and not source:
+        locate_and_configure.check_model_name(model, settings)
     touched = locate_and_configure.initialise(layout, name, timezone, model)
     if template:
         plan, folders, given = template
         plan.carry_out()
         for folder in folders:
             (layout.root / folder).mkdir(exist_ok=True)
+    if is_attended() and not flags.json:
+        _ask_for_the_rest(name, timezone, model, flags)
     if flags.json:
         brought = []
         if template:
@@ -67,11 +100,7 @@ def init(
         if template:
             import_export.report_template(plan, given, flags)
         say(f"Wrote {', '.join(path.name for path in touched)} in {layout.root}." if touched else "Nothing to change.")
-        say(
-            "Next: `remit doctor` tests the model, `remit index` sets up search by meaning, and `remit` opens a chat.",
-            "dim",
-            stderr=True,
-        )
+        say("Next: `remit setup` connects mail, a phone and more, and `remit` opens a chat.", "dim", stderr=True)
     try:
         if model:
             locate_and_configure.check_model(model, settings)
@@ -79,30 +108,15 @@ def init(
         say(str(error), "yellow", stderr=True)
 
 
-async def _interview(
-    name: str | None, timezone: str | None, model: str | None, current_zone: str | None, default_model: str
-) -> tuple[str, str, str]:
-    """Ask for whichever of the name, the time zone and the model were not given."""
-    from tzlocal import get_localzone_name
+def _ask_for_the_rest(name: str | None, timezone: str | None, model: str | None, flags: WorkspaceFlags) -> None:
+    from remit.cli.guided_setup import guide
 
-    name = name or await _ask("Your name: ")
-    while timezone is None:
-        try:
-            typed = await _ask("Time zone: ", current_zone or get_localzone_name() or "")
-            timezone = locate_and_configure.check_timezone(typed) if typed else ""
-        except ValueError as error:
-            print_error(f"{error}.")
-        except LookupError as error:  # the machine's own zone is unknown, so asking again would not help
-            print_error(f"{error}.")
-            timezone = ""
-    return name, timezone, model or await _ask(f"Model (Enter for {default_model}): ")
-
-
-async def _ask(question: str, default: str = "") -> str:
-    answer = await prompts.ask(question, default)
-    if answer is None:
-        raise Interrupted(fatal=True)
-    return answer
+    given = {key: value for key, value in (("name", name), ("timezone", timezone)) if value}
+    names = [] if model else ["model"]
+    if not (name and timezone):
+        names.append("you")
+    if names:
+        run_blocking(guide(flags.open(), names, given))
 
 
 def doctor(*, model: ModelName = None, fix: bool = False, flags: WorkspaceFlags = NO_FLAGS) -> int:

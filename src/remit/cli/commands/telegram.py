@@ -36,10 +36,7 @@ def pair(*, flags: WorkspaceFlags = NO_FLAGS) -> None:
 
     settings = locate_and_configure.load_settings(flags.owner_layout()).table(CHANNEL)
     if not settings:
-        raise UsageError(
-            "Make a bot with @BotFather in Telegram, and keep its token with `remit secrets set TELEGRAM`. "
-            'Then put token = "${keyring:TELEGRAM}" under [telegram] in remit.toml.'
-        )
+        raise UsageError(f"There is no bot yet. `remit setup phone{flags.workspace_arg}` connects one, and pairs it.")
     bot = run_blocking(Telegram(settings).call("getMe"))["username"]
     code = _open_pairing(flags).new_code(datetime.now(UTC))
     link = f"https://t.me/{bot}?start={code}"

@@ -240,5 +240,5 @@ def resume(*names: str, routines: bool = False, flags: WorkspaceFlags = NO_FLAGS
         workspace.triggers.resume(name)
     _print_states(workspace, chosen, flags)
     if routines and "inbox-triage" not in chosen:
-        say("inbox-triage stays off: it needs [mail] in remit.toml.", "dim", stderr=True)
+        say("inbox-triage stays off: it needs a mailbox, which `remit setup mail` connects.", "dim", stderr=True)
     _warn_if_no_service(workspace, flags)

@@ -11,6 +11,7 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
+from remit.core.pasted_keys import mask_pasted_keys
 from remit.core.secrets import Secrets
 
 
@@ -22,7 +23,7 @@ class _History(FileHistory):
         self._secrets = secrets
 
     def store_string(self, string: str) -> None:
-        super().store_string(self._secrets.mask(string))
+        super().store_string(self._secrets.mask(mask_pasted_keys(string)))
 
 
 class _Completer(Completer):

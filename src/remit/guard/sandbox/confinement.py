@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,7 @@ from remit.core.policy import Reach
 from remit.store.config.environment import environ
 from remit.store.config.settings import Sandbox
 from remit.store.fs.files import expand_home
-from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, real
+from remit.store.fs.layout import DEFAULTS, SHARED_SKILLS, STATE, Layout, key_folder, real
 from remit.store.fs.linked_folders import APP_SETTINGS
 from remit.store.fs.project import Project
 from remit.store.git import repositories
@@ -207,4 +208,9 @@ def plan(
                 result.restrict(record, "read")  # git cannot see that worktree, and would prune it
     for path in (layout.settings, layout.servers, layout.state):
         result.restrict(real(path), "hide")
+    keys = real(key_folder())
+    if reach == "unconfined" or result.at(keys):
+        with suppress(OSError):  # only what exists can be hidden, and a key may be stored while the command runs
+            keys.mkdir(0o700, parents=True, exist_ok=True)
+        result.restrict(keys, "hide")
     return result

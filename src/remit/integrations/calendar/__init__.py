@@ -10,6 +10,7 @@ from remit.core.plugin import DoctorCheck, Extension, ToolInfo
 from remit.core.settings_section import (
     SettingsTable,
 )
+from remit.core.setup_step import SetupStep
 from remit.core.tool import Tool
 from remit.integrations.calendar.settings import Calendar
 
@@ -39,6 +40,12 @@ def _make_doctor_checks(calendars: dict[str, Calendar], layout: "Layout", now: d
         return f"{name} has {len(events):,} events in the next 30 days"
 
     return [DoctorCheck("calendar", partial(check, name)) for name in calendars]
+
+
+def _make_setup_steps() -> list[SetupStep]:
+    from remit.integrations.calendar.setup_step import STEP
+
+    return [STEP]
 
 
 EXTENSION = Extension(
@@ -71,6 +78,7 @@ EXTENSION = Extension(
         ToolInfo("calendar_delete", companions=("calendar_events", "calendar_change")),
     ],
     make_tools=_make_tools,
+    make_setup_steps=_make_setup_steps,
     private_tools="calendar_*",
     make_doctor_checks=_make_doctor_checks,
 )

@@ -163,6 +163,18 @@ class CalDav:
 
     @contextmanager
     def _connect(self) -> Iterator[Any]:
+        with self._sign_in() as (client, url):
+            yield self._choose_collection(client, url)
+
+    def list_collections(self) -> dict[str, str]:
+        """Return the name of each of the account's calendars, by its address."""
+        with self._sign_in() as (client, _):
+            available = client.principal().get_calendars()
+            with_events = [remote for remote in available if "VEVENT" in remote.get_supported_components()]
+            return {str(remote.url): remote.get_display_name() or str(remote.url) for remote in with_events}
+
+    @contextmanager
+    def _sign_in(self) -> Iterator[tuple[Any, str]]:
         subject = f"The calendar {self.name}"
         try:
             import caldav
@@ -174,7 +186,7 @@ class CalDav:
             with caldav.DAVClient(
                 url, timeout=TIMEOUT_SECONDS, enable_rfc6764=False, require_tls=False, **login
             ) as client:
-                yield self._choose_collection(client, url)
+                yield client, url
         except caldav.lib.error.DAVError as error:
             raise self._explain_refusal(error) from error
         except OSError as error:
@@ -210,7 +222,7 @@ class CalDav:
             chosen = [remote for remote in chosen if "VEVENT" in remote.get_supported_components()]
         if len(chosen) != 1:
             listed = ", ".join(f"{remote.get_display_name()} ({remote.url})" for remote in available) or "none"
-            raise ToolError(f"Set caldav under [calendars.{self.name}] to one of the server's calendars: {listed}.")
+            raise ToolError(f"With `remit setup calendar`, choose one of the server's calendars: {listed}.")
         return chosen[0]
 
     def read_period(self, start: datetime, end: datetime) -> list[icalendar.Calendar]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from remit.core.feature import Feature
 from remit.core.plugin import Arrivals, DoctorCheck, Extension, ToolInfo, TriggerCondition
 from remit.core.settings_section import SettingsTable
+from remit.core.setup_step import SetupStep
 from remit.core.threads import in_thread
 from remit.core.tool import Tool
 from remit.integrations.mail.settings import Mail
@@ -50,7 +51,7 @@ def _make_doctor_checks(account: Mail, layout: "Layout", now: datetime) -> list[
 
 def _find_new_mail_problem(settings: "Settings") -> str | None:
     account = mail_account(settings)
-    return None if account and account.imap else "new-mail needs imap under [mail] in remit.toml."
+    return None if account and account.imap else "new-mail needs a mailbox, which `remit setup mail` connects."
 
 
 async def _poll_new_mail(settings: "Settings", folders: Sequence[str], cursor: Any, now: datetime) -> Arrivals:
@@ -64,6 +65,13 @@ async def _poll_new_mail(settings: "Settings", folders: Sequence[str], cursor: A
 
 
 _DRAFT_CUE = r"\b(write|send|draft|answer|reply)\b.*\b(e-?mail|mail)\b|\be-?mail (to|him|her|them)\b"
+
+
+def _make_setup_steps() -> list[SetupStep]:
+    from remit.integrations.mail.setup_step import STEP
+
+    return [STEP]
+
 
 EXTENSION = Extension(
     "mail",
@@ -91,6 +99,7 @@ EXTENSION = Extension(
         ToolInfo("mail_send", companions=("mail_draft",)),
     ],
     make_tools=_make_tools,
+    make_setup_steps=_make_setup_steps,
     private_tools="mail_*",
     make_doctor_checks=_make_doctor_checks,
     conditions=[

@@ -61,7 +61,9 @@ def connect(account: Mail, folder: str | None = INBOX) -> Iterator[BaseMailBox]:
         if _TEMPORARY.search(reason):
             raise UnreachableError(f"The mail server {host} is not available now: {reason}.") from error
         if isinstance(error, errors.MailboxLoginError):
-            raise ToolError(f"{host} refused the user {user}: {reason}. See [mail] in remit.toml.") from error
+            raise ToolError(
+                f"{host} refused the user {user}: {reason}. `remit setup mail` sets the password."
+            ) from error
         if "[BADCHARSET" in reason:
             raise ToolError(f"The mail server {host} searches only for ASCII text. Leave out other words.") from error
         raise ToolError(f"The mail server {host} said no: {reason}.") from error

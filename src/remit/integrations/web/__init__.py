@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from remit.core.feature import Feature
 from remit.core.plugin import Extension, ToolInfo
+from remit.core.setup_step import SetupStep
 from remit.core.tool import Effect, Tool
 
 if TYPE_CHECKING:
@@ -19,6 +20,12 @@ def _make_tools(settings: "Settings", layout: "Layout") -> list[Tool]:
     from remit.integrations.web.search import web_search_tool
 
     return [FETCH, web_search_tool(settings.web)]
+
+
+def _make_setup_steps() -> list[SetupStep]:
+    from remit.integrations.web.setup_step import STEP
+
+    return [STEP]
 
 
 EXTENSION = Extension(
@@ -44,4 +51,5 @@ EXTENSION = Extension(
         ToolInfo("web_search", (Effect.NONE, "query"), companions=("fetch",), reserved=True, may_name_files=False),
     ],
     make_tools=_make_tools,
+    make_setup_steps=_make_setup_steps,
 )

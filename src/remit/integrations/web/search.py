@@ -24,7 +24,7 @@ def _build_request(web: Web, query: str) -> dict[str, Any]:
         raise ToolError(f"Web search needs ${{{variable}}}, which is not set.")
     required = "url" if web.search == "searxng" else "api_key"
     if not getattr(web, required):
-        raise ToolError(f"Web search needs {required} under [web].")
+        raise ToolError(f"Web search lacks its {required}. `remit setup search` sets it.")
     base = (web.url or "").rstrip("/")
     if web.search == "brave":
         url = f"{base or 'https://api.search.brave.com'}/res/v1/web/search"
@@ -47,7 +47,18 @@ def _format_result(result: dict[str, Any]) -> str:
     return f"{title[:200]}\n{result['url']}\n{summary[:400]}".strip()
 
 
-async def _search(web: Web, query: str) -> list[str]:
+def _read_reason(body: bytes) -> str:
+    """Return the provider's own words for a refusal, in brackets, or "" if it gave none."""
+    try:
+        reason = json.loads(body)
+    except ValueError:
+        return ""
+    while isinstance(reason, dict):
+        reason = reason.get("error") or reason.get("detail") or reason.get("message")
+    return f" ({_plain_text(reason)[:200].rstrip('.')})" if reason else ""
+
+
+async def search_web(web: Web, query: str) -> list[str]:
     import httpx2
 
     try:
@@ -57,7 +68,8 @@ async def _search(web: Web, query: str) -> list[str]:
             client.stream(**_build_request(web, query)) as response,
         ):
             if response.status_code != 200:
-                problem = f"The search provider {web.search} answered {response.status_code}."
+                reason = _read_reason(await read_limited_body(response))
+                problem = f"The search provider {web.search} answered {response.status_code}{reason}."
                 if response.status_code == 403 and web.search == "searxng":
                     problem += " SearXNG does so unless json is among its formats."
                 raise ToolError(problem)
@@ -72,7 +84,7 @@ async def _search(web: Web, query: str) -> list[str]:
 
 def web_search_tool(web: Web) -> Tool:
     async def run(arguments: dict[str, Any], context: ToolContext) -> Output:
-        results = await _search(web, arguments["query"])
+        results = await search_web(web, arguments["query"])
         if not results:
             return Output("No results.")
         return Output("\n\n".join(results), trust=Trust.UNTRUSTED, sources=("a web search",), outside=True)

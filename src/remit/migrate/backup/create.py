@@ -21,7 +21,7 @@ from remit.migrate.backup import archive, masked_copy
 from remit.migrate.backup.archive import TOP
 from remit.store.fs import temporary
 from remit.store.fs.files import stamp, sync_folder
-from remit.store.fs.layout import ON_POSTGRES_MARKER, STATE, Layout, real
+from remit.store.fs.layout import ON_POSTGRES_MARKER, STATE, Layout, key_folder, real
 from remit.store.fs.locks import ProcessLock
 from remit.store.journal import backends, damage, transfer, verify
 from remit.store.journal.backends import FILE, Sqlite
@@ -171,6 +171,8 @@ def _mask(workspace: Workspace, copy: Path, vault: Vault, *, is_damaged: bool) -
     runtime = workspace._runtime
     if real(vault.key_file).is_relative_to(workspace.path):
         (copy / real(vault.key_file).relative_to(workspace.path)).unlink(missing_ok=True)
+    if real(key_folder()).is_relative_to(workspace.path):
+        shutil.rmtree(copy / real(key_folder()).relative_to(workspace.path), ignore_errors=True)
     masked = masked_copy.mask_copy(copy, runtime.secrets(), runtime.history, vault, is_damaged=is_damaged)
     labels = {}
     for name in masked:

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     Vector = NDArray[float32]
 
 DEFAULT = Search().model
+DEFAULT_DOWNLOAD_MB = 223  # set-up states this before it asks the hub
 FORMER_DEFAULT = "Xenova/all-MiniLM-L6-v2"  # English only. It serves until the default has been downloaded.
 MAX_TOKENS = 192
 _MULTILINGUAL_VOCABULARY = 100_000  # English models have about 30,000 pieces

@@ -5,24 +5,15 @@ from typing import Any
 
 from remit.core.errors import ToolError
 from remit.store.config.environment import environ
+from remit.store.secrets import key_store
 
-KEYRING_SERVICE = "remit"
 _REFERENCE = re.compile(r"\$\{((?:keyring:)?[A-Za-z_]\w*)(?::-([^}]*))?\}")
-# The values read from the keyring, which must be masked. Each is read once per process, since the keyring may prompt.
-from_keyring: dict[str, str] = {}
 
 
 def _look_up(name: str) -> str | None:
     if not name.startswith("keyring:"):
         return environ().get(name)
-    if name not in from_keyring:
-        import keyring
-
-        try:
-            from_keyring[name] = keyring.get_password(KEYRING_SERVICE, name.removeprefix("keyring:")) or ""
-        except keyring.errors.KeyringError:  # locked or absent, which shows where the value is needed
-            from_keyring[name] = ""
-    return from_keyring[name]
+    return key_store.look_up(name.removeprefix("keyring:"))
 
 
 def _fill_reference(reference: re.Match[str]) -> str:

@@ -10,6 +10,8 @@ from remit.store.formats.encoding import read_text
 from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import DEFAULTS, Layout, real
 
+_NAME_LINE = re.compile(r"(?m)^The owner's name is (.*)\n?")
+
 
 def initialise(layout: Layout, name: str | None, timezone: str | None, model: str | None) -> list[Path]:
     """Create the workspace, and record the owner's name, zone and model. Return the files created or changed."""
@@ -31,9 +33,8 @@ def initialise(layout: Layout, name: str | None, timezone: str | None, model: st
         settings_file.update(layout.settings, changes)
         changed.append(layout.settings)
     if name:
-        user_file = layout.root / "USER.md"
-        _set_owner_name(user_file, name)
-        changed.append(user_file)
+        set_owner_name(layout, name)
+        changed.append(layout.root / "USER.md")
     return list(dict.fromkeys(changed))
 
 
@@ -47,10 +48,17 @@ def _copy_templates(layout: Layout) -> list[Path]:
     return created
 
 
-def _set_owner_name(user_file: Path, name: str) -> None:
-    """Replace the line that names the owner, or add one."""
-    line = f"The owner's name is {' '.join(name.split())}."
-    text, replaced = re.subn(r"(?m)^The owner's name is .*$", lambda _: line, read_text(user_file), count=1)
+def read_owner_name(layout: Layout) -> str:
+    user_file = layout.root / "USER.md"
+    line = _NAME_LINE.search(read_text(user_file)) if user_file.exists() else None
+    return line[1].removesuffix(".") if line else ""
+
+
+def set_owner_name(layout: Layout, name: str) -> None:
+    """Replace the line that names the owner, or add one. An empty name takes the line out."""
+    user_file = layout.root / "USER.md"
+    line = f"The owner's name is {' '.join(name.split())}.\n" if name else ""
+    text, replaced = _NAME_LINE.subn(lambda _: line, read_text(user_file), count=1)
     if not replaced:
-        text = f"{text.rstrip()}\n{line}\n".lstrip()
+        text = f"{text.rstrip()}\n{line}".lstrip()
     write_atomically(real(user_file), text.encode())

@@ -4,7 +4,7 @@ import difflib
 import re
 import tomllib
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -174,15 +174,45 @@ def update(path: Path, changes: Mapping[tuple[str, ...], object]) -> None:
     import tomlkit
 
     document = _load_editable(path)
+    before = tomlkit.dumps(document)
+    _apply(document, changes, lambda holds_tables: tomlkit.table(is_super_table=holds_tables))
+    _save(path, _restore_comments(before, tomlkit.dumps(document)))
+
+
+def preview(path: Path, changes: Mapping[tuple[str, ...], object]) -> Settings:
+    """Return the settings as `update` would leave them, and write nothing. Raises UsageError."""
+    values = expand(load_as_written(path))
+    _apply(values, changes, lambda holds_tables: {})
+    try:
+        return Settings.model_validate(values)
+    except ValidationError as error:
+        raise UsageError(_explain(error.errors()[0])) from None  # the cause quotes the value, which may be a key
+
+
+def _apply(document: Any, changes: Mapping[tuple[str, ...], object], make_table: Callable[[bool], Any]) -> None:
     for (*tables, key), value in changes.items():
-        table: Any = document
+        table = document
         for index, name in enumerate(tables):
-            table = table.setdefault(name, tomlkit.table(is_super_table=index < len(tables) - 1))
+            if value is None:
+                table = table.get(name, {})
+            else:
+                table = table.setdefault(name, make_table(index < len(tables) - 1))
         if value is None:
             table.pop(key, None)
         else:
             table.update({key: value})
-    _save(path, tomlkit.dumps(document))
+
+
+def _restore_comments(before: str, after: str) -> str:
+    """Put back the lines of comment that went with a table that was taken out."""
+    old, new = before.splitlines(), after.splitlines()
+    lines = []
+    for kind, old_start, old_end, new_start, new_end in difflib.SequenceMatcher(None, old, new, False).get_opcodes():
+        if kind in ("delete", "replace"):
+            removed = old[old_start:old_end]
+            lines += [line for line in removed if line.lstrip().startswith("#") and new.count(line) < old.count(line)]
+        lines += new[new_start:new_end]
+    return after if lines == new else "\n".join(lines) + "\n"
 
 
 def remember_rule(path: Path, rule: str, trust: str, **limits: str) -> None:

@@ -41,6 +41,13 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def key_folder() -> Path:
+    """Return the folder for the owner's keys where there is no keyring. No run may read or change it."""
+    from platformdirs import user_data_path
+
+    return user_data_path("remit", appauthor=False) / "keys"
+
+
 @lru_cache(maxsize=1024)
 def _folded_parts(path: Path) -> tuple[str, ...]:
     """Return a path's parts as the most forgiving file system reads them.
@@ -173,6 +180,8 @@ class Layout:
             return any(parts[: len(prefix)] == prefix for parts in spellings for prefix in prefixes)
 
         if is_within(self.root, CONTROL) or any(STATE in parts for parts in spellings):
+            return Zone.PRIVATE
+        if any(_is_under(parts, real(key_folder())) for parts in spellings):
             return Zone.PRIVATE
         if any(".git" in parts for parts in spellings) or target.is_relative_to(DEFAULTS):
             return Zone.CONTROL

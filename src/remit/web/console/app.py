@@ -20,7 +20,7 @@ from remit.service.service import Service
 from remit.web.bodies import error_response, json_response, limit_body, status_of
 
 # Importing a module of pages adds its handlers to `route`.
-from remit.web.console import chat, files, library, memory, review, runs, spending, tasks, today  # noqa: F401
+from remit.web.console import chat, files, library, memory, review, runs, settings, spending, tasks, today  # noqa: F401
 from remit.web.console.live_updates import LiveUpdates
 from remit.web.console.render import STATIC, render_template
 from remit.web.console.request import ActionResult, ConsoleRequest, Handler, Page, route
@@ -60,7 +60,7 @@ class Console:
 
     def _build_route(self, method: str, path: str, handler: Handler) -> Route:
         async def handle(request: Request) -> Response:
-            stamp = self._runs.change_stamp()  # taken first, so that what happens meanwhile counts as news
+            stamp = self.live_updates.change_stamp()  # taken first, so that what happens meanwhile counts as news
             try:
                 result = await self._call_handler(handler, request)
             except (RemitError, OSError) as error:
@@ -109,7 +109,7 @@ class Console:
         if not wants_page:
             return error_response(status, text)
         page = Page("error", {"text": text, "missing": status == 404}, status)
-        return self._render_page(page, self._runs.change_stamp())
+        return self._render_page(page, self.live_updates.change_stamp())
 
 
 async def _read_fields(request: Request) -> FormData:

@@ -16,6 +16,7 @@ from remit.core.base import fingerprint
 from remit.core.contract import CONSOLE
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.events import Status
+from remit.core.pasted_keys import advise_on_pasted_key
 from remit.core.run import Run
 from remit.present import slash_commands
 from remit.web.console import chat_commands
@@ -117,7 +118,7 @@ async def send_message(request: ConsoleRequest) -> ActionResult:
     run_id = request.runs.id_for_key(key)
     if not request.runs.exists(run_id):
         await _start_turn(request, text, key)
-    return ActionResult(to=None if after else url("chat", run_id))
+    return ActionResult(advise_on_pasted_key(text), to=None if after else url("chat", run_id))
 
 
 async def _start_turn(request: ConsoleRequest, text: str, key: str) -> None:

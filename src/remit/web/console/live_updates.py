@@ -20,6 +20,7 @@ from remit.core.formatting import visible
 from remit.core.updates import Delta, Notice, Progress, Update
 from remit.service.service import Service
 from remit.web.api.events import HEARTBEAT_SECONDS, POLL_SECONDS
+from remit.web.console.setup_screen import PageScreen
 
 T = TypeVar("T")
 PAUSE_SECONDS = 0.08  # between two messages to a page
@@ -42,6 +43,8 @@ class LiveUpdates:
         self.background = BackgroundWorkspace(service.workspace)
         self.drafts: dict[str, StreamingReply] = {}  # by run
         self.hidden_in_shares: dict[str, list[str]] = {}  # by run
+        self.setup_screen = PageScreen(service, self._note_change)
+        self._changes = 0  # to what pages show, other than those that the journal and the files record
         self._waiting_count = 0
         self._waiting_counted_at: object = None
         self._last_indexed_event = -MAX_UNINDEXED_EVENTS
@@ -52,6 +55,13 @@ class LiveUpdates:
         self._service.on_tick.append(self._update_index_if_behind)
         with self._service.watching(self._update_draft):
             yield
+
+    def _note_change(self) -> None:
+        self._changes += 1
+
+    def change_stamp(self) -> str:
+        """Return a text that changes whenever a page may be out of date."""
+        return f"{self._runs.change_stamp()}-{self._changes}"
 
     def _update_draft(self, run: str, update: Update) -> None:
         if isinstance(update, ev.Event):
@@ -113,7 +123,7 @@ class LiveUpdates:
                 has_news.clear()
                 messages: list[object] = [{"draft": run} for run in changed_drafts if run in self.drafts]
                 changed_drafts.clear()
-                stamp = self._runs.change_stamp()
+                stamp = self.change_stamp()
                 if stamp != page_stamp:
                     page_stamp = stamp
                     messages.append({"at": stamp, "waiting": self.count_waiting()})

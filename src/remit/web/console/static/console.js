@@ -10,6 +10,8 @@
 //   data-guard           on a form: warn before leaving the page with unsaved text
 //   data-search          on a form: redraw the page with its fields as the query, while the owner types
 //   data-copy="TEXT"     on a button: copy the text
+//   data-focus           move the focus into this element when it first appears
+//   data-narrows="ID"    on a search box: show only the matching options of that list
 "use strict";
 
 const byId = (id) => document.getElementById(id);
@@ -107,8 +109,21 @@ async function drawPage() {
   for (const box of document.querySelectorAll("[data-mirror]")) if (!box.indeterminate) box.checked = box.defaultChecked;
   if (byId("message")) keepUnsent();
   if (focused !== document.activeElement) restoreFocus(focused);
+  focusNewPart();
   loadParts();
 }
+
+const focusedParts = new WeakSet();
+
+function focusNewPart() {
+  const part = document.querySelector("[data-focus]");
+  if (!part || focusedParts.has(part)) return;
+  focusedParts.add(part);
+  (part.querySelector("[type=radio]:checked") ?? part.querySelector("input:not([type=hidden]), a"))?.focus({ preventScroll: true });
+  (part.closest("section") ?? part).scrollIntoView({ block: "nearest" });
+}
+
+for (const part of document.querySelectorAll("[data-focus]")) focusedParts.add(part); // a new page keeps its anchor
 
 // The focused element has moved, or has gone as an answered button does. Do not bring up a phone's keyboard for that.
 function restoreFocus(focused) {
@@ -388,7 +403,21 @@ function attach(files) {
 
 byId("detach")?.addEventListener("click", () => attach([]));
 
+const allOptions = new WeakMap(); // by list. Some browsers cannot hide an option, so it is taken out.
+const fold = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
+function narrow(list, typed) {
+  if (!allOptions.has(list)) allOptions.set(list, [...list.options]);
+  const words = fold(typed).split(/\s+/);
+  const chosen = list.value;
+  const matches = allOptions.get(list).filter(({ text, value }) => words.every((word) => fold(`${text} ${value}`).includes(word)));
+  const best = matches.find(({ value }) => fold(value) === fold(typed)) ?? matches.find(({ text }) => fold(text).startsWith(fold(typed)));
+  list.replaceChildren(...matches);
+  list.value = (typed && (best ?? matches[0])?.value) || chosen;
+}
+
 document.addEventListener("input", ({ target }) => {
+  if (target.dataset.narrows) narrow(byId(target.dataset.narrows), target.value);
   if (target.id === "files") {
     const chosen = [...target.files];
     const others = attached.filter((file) => !chosen.some(({ name }) => name === file.name));

@@ -4,7 +4,9 @@
 (() => {
   const { key } = document.currentScript.dataset; // only a sign-in link's answer has one
   if (key) localStorage.remitKey = key;
-  if (location.pathname === "/" && /[?&](token|ticket)=/.test(location.search)) history.replaceState(null, "", "/");
+  if (location.pathname === "/" && /[?&](token|ticket)=/.test(location.search)) {
+    history.replaceState(null, "", new URLSearchParams(location.search).has("settings") ? "/settings" : "/");
+  }
 
   function showText(text) {
     document.write('<title>Remit</title><meta name="viewport" content="width=device-width"></head><body><p></p>');
