@@ -138,7 +138,7 @@ async def test_search(root):
 
 async def test_mail(root, post):
     comments = ["# Mine.", "# The shop's mailbox.", "# Not too much."]
-    old = '# Mine.\n[mail]\n# The shop\'s mailbox.\naddress = "a@b.example"\n\n# Not too much.\n[budget]\nrun_usd = 1.0  # a\n'
+    old = '{}\n[mail]\n{}\naddress = "a@b.example"\n\n{}\n[budget]\nrun_usd = 1.0  # a\n'.format(*comments)
     put(root, {"remit.toml": old})
     imap, smtp = f"imap://127.0.0.1:{post.imap_port}", f"smtp://127.0.0.1:{post.smtp_port}"
     login = {"imap": imap, "smtp": smtp, "user": post.user, "password": "wrong-one"}

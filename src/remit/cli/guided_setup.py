@@ -117,14 +117,17 @@ class TerminalScreen:
             task.cancel()
 
 
-async def _visit(session: Session, step: SetupStep, heading: str, *, was_named: bool) -> bool:
-    """Show a step's state, and do what the owner wants with it. Return False if that failed."""
+async def _visit(session: Session, step: SetupStep, heading: str, *, was_named: bool, is_begun: bool) -> bool:
+    """Show a step's state, and do what the owner wants with it. Return False if that failed.
+
+    A step `is_begun` if flags have answered some of its questions.
+    """
     state = step.read_state(session)
     say(f"\n{heading}", "bold", stderr=True)
     say(f"{step.purpose}\nNow: {state.text}", "dim", stderr=True)
     try:
         action = "run"
-        if state.is_on:
+        if state.is_on and not is_begun:
             action = (await _pick(step.title, _WHEN_ON, "run" if was_named else "skip")).value
         elif not (was_named or step.recommended):
             action = (await _pick(step.title, _WHEN_OFF, "skip")).value
@@ -160,7 +163,7 @@ async def guide(workspace: Workspace, names: Sequence[str] = (), given: Answers 
     try:
         for number, step in enumerate(chosen, 1):
             heading = step.title if names else f"{step.title} ({number} of {len(chosen)})"
-            outcomes.append(await _visit(session, step, heading, was_named=bool(names)))
+            outcomes.append(await _visit(session, step, heading, was_named=bool(names), is_begun=bool(given)))
     except Interrupted:
         say("Stopped. What is done is kept, and `remit setup` goes on.", "yellow", stderr=True)
         raise

@@ -18,12 +18,12 @@ def _read_state(setup: Setup) -> StepState:
     if units.for_workspace(setup.layout.root).path.exists():
         if is_running:
             return StepState(True, "Running. The system starts it when you log in.")
-        return StepState(False, "It is installed, but not running, so no reminder fires.")
+        return StepState(False, "It is installed, but not running.")
     if detached.command_for(setup.workspace).find_process():
         return StepState(True, "Running in the background. After a restart, `remit` or `remit open` starts it again.")
     if is_running:
         return StepState(False, "Running only until its terminal is closed.")
-    return StepState(False, "Not running, so no reminder fires.")
+    return StepState(False, "Not running, so reminders fire only while a chat is open.")
 
 
 def _install(unit: units.Unit) -> str | None:
@@ -91,7 +91,7 @@ def _turn_off(setup: Setup) -> None:
 STEP = SetupStep(
     "service",
     "Service",
-    "Reminders, routines and the phone work only while the service runs.",
+    "Keeps reminders, routines and the phone working while you are away.",
     80,
     _read_state,
     _run,
