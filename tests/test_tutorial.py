@@ -24,6 +24,7 @@ REPLIES = (
 
 def test_each_step_prints_what_the_page_shows(cli, root, serve):
     shutil.copytree(CHECKOUT / "examples" / "shop", root, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".remit"))
+    cli("init", "--name", "Sam", "--timezone", "Europe/Berlin")  # tests/setup/ goes through `remit setup`
     server, printed = serve(*REPLIES), ""
     for path, kind, block in re.findall(r"(?:as `(\S+)`:\n\n)?^```(console|markdown)\n(.*?)^```", PAGE, re.S | re.M):
         put(root, {path: block} if kind == "markdown" else {})

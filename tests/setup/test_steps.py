@@ -23,7 +23,9 @@ from remit.core.pasted_keys import advise_on_pasted_key, mask_pasted_keys
 from remit.core.plugin import Extension
 from remit.core.setup_step import Question, SetupStep, StepState
 from remit.integrations.mail.known_servers import complete_url, guess_servers
+from remit.service.environment import unsaved_variables
 from remit.service.service import Service
+from remit.store.fs.layout import Layout
 from remit.store.secrets import key_store
 
 pytestmark = pytest.mark.usefixtures("new_install")
@@ -107,6 +109,7 @@ async def test_a_key_from_the_environment_is_stored_for_the_service(root, serve,
     monkeypatch.setenv("OPENROUTER_API_KEY", KEY)
     server.listing = {"id": "a/m"}
     owner = await Owner({}, {}, {}).goes_through(root, "model")
+    assert "OPENROUTER_API_KEY" not in unsaved_variables(Layout(root))
     monkeypatch.delenv("OPENROUTER_API_KEY")
     assert not owner.problems and settings_of(root).providers["openrouter"].api_key == KEY
 

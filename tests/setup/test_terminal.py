@@ -73,7 +73,7 @@ def test_from_a_new_install_to_an_answer_and_a_reminder(terminal, serve, root):
     answer(chat, "Remit · server:m", "Hello\r")
     answer(chat, "Hello, Ada.", "Remind me of the bread in a moment\r")
     chat.expect_exact("I will.")
-    chat.expect(r"\d\d:\d\d Take the bread out")
+    chat.expect(r"\d\d:\d\d [^\n]*Take the bread out")
     settings = (root / "remit.toml").read_text()
     assert '\ntimezone = "Europe/Berlin"' in settings and '\nlanguage = "de"' in settings
     assert "Ada" in str(server.requests[1]) and server.headers[1]["authorization"] == f"Bearer {KEY}"

@@ -394,7 +394,7 @@ class Searcher:
         if index.get_mark("said no model") != self._model:
             index.set_mark("said no model", self._model)
             self._notify_once(
-                "Searching by words only. `remit index` downloads a small model to search by meaning too."
+                "Searching by words only, until set-up or `remit index` has downloaded the model to search by meaning."
             )
 
     def _use_model(self, name: str) -> None:

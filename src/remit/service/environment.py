@@ -10,7 +10,8 @@ from remit.core import service_address
 from remit.core.errors import UsageError
 from remit.guard.sandbox.processes import is_inside_a_run
 from remit.integrations.mcp import mcp_config
-from remit.store.config import environment
+from remit.models.endpoints import HOSTED
+from remit.store.config import environment, settings_file
 from remit.store.formats.encoding import read_text
 from remit.store.fs.layout import Layout
 
@@ -36,7 +37,10 @@ def unsaved_variables(layout: Layout) -> list[str]:
     """List this shell's variables that the service may need, and that service.env does not have."""
     settings_text = read_text(layout.settings) if layout.settings.exists() else ""
     needed = {"REMIT_BASE_URL", "REMIT_MODEL", *re.findall(r"\$\{([A-Za-z_]\w*)", settings_text)}
-    needed |= {name for name in os.environ if name.endswith("_API_KEY")}
+    providers = settings_file.load(layout.settings).providers
+    have_keys = {name for name, provider in providers.items() if provider.api_key}
+    replaced = {variable for name in have_keys & HOSTED.keys() for variable in HOSTED[name].variables}
+    needed |= {name for name in os.environ if name.endswith("_API_KEY")} - replaced
     return sorted(needed & (os.environ.keys() - saved_variables(layout).keys()))
 
 

@@ -17,7 +17,7 @@ from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import STATE
 
 Commands = Sequence[Sequence[str]]
-_PASSED_VARIABLES = ("PATH", "LANG", "XDG_CACHE_HOME", "TZ")
+_PASSED_VARIABLES = ("PATH", "LANG", "XDG_CACHE_HOME", "XDG_DATA_HOME", "TZ")
 
 
 @dataclass(frozen=True)
