@@ -297,7 +297,10 @@ def test_pausing_and_the_routines_that_are_off_at_first(cli, root):
     cli("triggers", "resume", "--routines")
     cli("triggers", "pause", "end-of-day")
     assert [name for name, off in paused().items() if off] == ["end-of-day", "improve", "inbox-triage"]
-    assert ("[mail]" in cli("triggers", "resume", "inbox-triage").err, cli("triggers", "pause", "nope").status) == (
+    assert (
+        "remit setup mail" in cli("triggers", "resume", "inbox-triage").err,
+        cli("triggers", "pause", "nope").status,
+    ) == (
         True,
         2,
     )

@@ -50,7 +50,7 @@ def test_skipped_and_repeated_hours(cli, root, front, start, expected):
         ("every: 5m\nguard: ./check.sh", 3, "no script"),
         ("every: 5m\nguard: python3 check.py", 3, "no script"),
         ("every: 5m\nguard: new-mial", 3, 'Did you mean "new-mail"'),
-        ("every: 5m\nguard: new-mail", 3, "[mail]"),
+        ("every: 5m\nguard: new-mail", 3, "remit setup mail"),
         ("every: 5m\nguard: changed", 3, "which files"),
         ("every: 5", 2, "length of time"),
         ("at: 2027-03-05", 2, "a day and a time"),

@@ -109,7 +109,7 @@ def _resolve_provider(name: str, provider: str, model: str, settings: Settings) 
     if kind == COMPATIBLE and not url:
         raise UsageError(f"[providers.{provider}] in remit.toml needs a base_url. `remit setup model` sets it.")
     if kind in HOSTED and not key:
-        raise UsageError(f"{name} needs a key. Run `remit setup model`, or set {source}.")
+        raise UsageError(f"{name} needs a key. Set {source}, or run `remit setup model`.")
     if url:
         url = _validate_url(url, f"The base_url of {provider}")
     return Endpoint(name, kind, model, url, _validate_key(key, source), source)
