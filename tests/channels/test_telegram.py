@@ -38,7 +38,7 @@ async def test_a_code_pairs_once_and_strangers_get_nothing(root, scripted, bot):
 def test_the_command_line_shows_the_code(cli, root, bot):
     assert "remit setup phone" in cli("telegram", "pair").err
     put(root, {"remit.toml": bot.settings.replace("7001", "7002")})
-    assert "Check token" in cli("telegram", "pair").err
+    assert "Check the bot's token" in cli("telegram", "pair").err
     put(root, {"remit.toml": bot.settings})
     shown = cli("telegram", "pair", "--json").json
     assert shown["link"] == f"https://t.me/shop_bot?start={shown['code']}"
