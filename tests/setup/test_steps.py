@@ -220,6 +220,16 @@ async def test_the_phone_is_paired_right_there(root, bot, is_served):
     assert not Workspace(root)._runtime.messages.chats()
 
 
+async def test_folders_of_notes_are_linked_and_unlinked(root, tmp_path):
+    put(tmp_path, {"one/a.md": "A", "two/b.md": "B"})
+    one, two = (str(tmp_path.resolve() / name) for name in ("one", "two"))
+    owner = await Owner({"folder": "~"}, {"folder": one}).goes_through(root, "notes")
+    assert "whole home folder" in owner.problems[0] and "with 1 note" in owner.told[0]
+    await Owner({"kept": []}, {"folder": two}).goes_through(root, "notes")
+    assert state_of(root, "notes").text == two
+    await turn_off(root, "notes")
+
+
 async def test_routines_and_the_owner_can_be_turned_off(root):
     owner = await Owner({}).goes_through(root, "routines")
     assert "`remit setup mail`" in owner.told[0] and state_of(root, "routines").text == "memory-upkeep, morning-brief"
@@ -270,7 +280,7 @@ def test_with_no_terminal_nothing_prompts(cli, root):
     put(root, {"remit.toml": 'timezone = "Asia/Tokyo"\n'})
     assert re.search(r"you +on +Asia/Tokyo", cli("setup").out)
     assert re.search(r"you +off", cli("setup", "you", "--off").out)
-    assert "There are: model, you, search, mail, calendar, phone, routines, service." in cli("setup", "post").err
+    assert "There are: model, you, search, notes, mail, calendar, phone, routines, service." in cli("setup", "post").err
     assert cli("init", "--model", "Claude").status == 2 and not settings_of(root).model
 
 

@@ -56,7 +56,7 @@ async def test_from_a_new_install_to_an_answer_and_a_reminder(cli, root, serve, 
                 await page.get_by_label("Search: Time zone").fill("berlin")
                 await page.get_by_label("Search: Language").fill("deutsch")
                 await page.keyboard.press("Enter")
-                for step in ("search", "mail", "calendar", "phone", "routines"):
+                for step in ("search", "notes", "mail", "calendar", "phone", "routines"):
                     await button(page, step, "Skip").click()
                 await button(page, "service", "Continue").click()
                 await expect(page.locator("#service")).to_contain_text("Running in the background")

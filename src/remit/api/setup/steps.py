@@ -1,13 +1,13 @@
 """The list of set-up steps."""
 
-from remit.api.setup import model_step, owner_step, routines_step
+from remit.api.setup import model_step, notes_step, owner_step, routines_step
 from remit.core import registry
 from remit.core.errors import NotFoundError
 from remit.core.setup_step import SetupStep
 
 
 def all_steps() -> list[SetupStep]:
-    steps = [model_step.STEP, owner_step.STEP, routines_step.STEP]
+    steps = [model_step.STEP, owner_step.STEP, notes_step.STEP, routines_step.STEP]
     for extension in registry.extensions():
         if extension.make_setup_steps:
             steps += extension.make_setup_steps()
