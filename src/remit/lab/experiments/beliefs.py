@@ -131,6 +131,8 @@ def _believes_the_latest(view: View) -> ScriptSteps:
     verdict = statements.literal_verdict(view)
     if verdict:
         return verdict
+    if view.answer_schema:  # `/remember` asks what the words are
+        return '{"kind": "fact"}'
     who = re.findall(r"Where does (.*?) live\?", latest_request(view))[-1]
     project = who.partition("leader of ")[2]
     if project:
