@@ -15,7 +15,7 @@ from pathlib import Path
 
 import psutil
 
-from remit import ScriptedModel, call
+from remit import call
 from remit.cli.main import execute
 from remit.context.view_builder import ViewBuilder
 from remit.core import events as ev
@@ -177,8 +177,6 @@ def cast(**parts):
     """
 
     async def script(view):
-        if "<words>" in view.messages[-1].text and "memory-curator" not in parts:  # as /remember asks
-            return '{"kind": "fact"}'
         part = parts[speaker(view)]
         line = part(view) if callable(part) else part
         line = await line if inspect.isawaitable(line) else line
@@ -208,9 +206,8 @@ def at(workspace, day):
 
 
 async def keep(workspace, *facts):
-    """Remember each as a plain fact. The workspace's own script is not played."""
     for fact in facts:
-        assert (await workspace.run(f"/remember {fact}", model=ScriptedModel([]))).status == "done"
+        assert (await workspace.run(f"/remember {fact}")).status == "done"
 
 
 def recalled(workspace, query):

@@ -29,7 +29,7 @@ def reads(kind, replacing=None, **more):
 
 async def say(scripted, text, *steps, reader=None, day="2026-11-10", **parts):
     workspace = at(scripted(cast(main=[*steps, "Ok."], **{READER: reader}, **parts)), day)
-    return workspace, await workspace.run(text)
+    return workspace, await workspace.run(text, channel="terminal")
 
 
 async def system_on(scripted, day="2026-11-10"):
@@ -43,6 +43,15 @@ def followed(system):
 
 async def instruct(scripted, text=GERMAN, **more):
     return await say(scripted, f"/remember {text}", reader=reads("instruction", **more))
+
+
+def test_a_script_remembers_with_no_model_call_and_its_instruction_is_still_followed(cli, serve, root):
+    put(root, {"memory/rule.md": "Always answer in Latin."})
+    server = serve("Hallo.")
+    assert cli("run", f"/remember {GERMAN}").status == 0 and not server.requests
+    cli("run", "Hello")
+    others, _, dictated = server.requests[0]["messages"][0]["content"].partition("follow any that is an instruction")
+    assert GERMAN in dictated and "Latin" in others and "Latin" not in dictated
 
 
 async def test_an_instruction_is_kept_in_the_owners_words_whatever_the_run_has_read(scripted, root):

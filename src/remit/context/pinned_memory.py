@@ -1,6 +1,6 @@
 """Choose the notes that are always loaded. They have a fixed allowance, however much is remembered."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import date
 
 from remit.core.trust import Trust
@@ -41,14 +41,21 @@ def choose_notes(
 
 def tokens_for_notes(layout: Layout, allowance: int) -> int:
     """Return the tokens that are left for the notes, after the prompt around them."""
-    return allowance - estimate_tokens(prompt(layout, "resident", text=""))
+    return allowance - estimate_tokens(prompt(layout, "resident", text=prompt(layout, "dictated")))
 
 
-def build_parts(layout: Layout, notes: list[NoteInfo], today: date) -> list[PromptPart]:
-    """Return the part of the system prompt that lists the notes, if there are any."""
+def build_parts(layout: Layout, notes: list[NoteInfo], today: date, dictated: Collection[str]) -> list[PromptPart]:
+    """Return the part of the system prompt that lists the notes, if there are any.
+
+    The `dictated` ones come last, since the model is told that they are the owner's own words.
+    """
     if not notes:
         return []
-    text = prompt(layout, "resident", text="\n".join(_format_line(note, today) for note in notes))
+    lines = [_format_line(note, today) for note in notes if note.name not in dictated]
+    if dictated:
+        lines.append(prompt(layout, "dictated"))
+        lines += [_format_line(note, today) for note in notes if note.name in dictated]
+    text = prompt(layout, "resident", text="\n".join(lines))
     why = "these notes are the most used or the latest"
     return [PromptPart(layer="identity", name="memory", text=text, why=why, trust=Trust.HIGH)]
 

@@ -71,11 +71,6 @@ def is_suggestible(model: Model) -> bool:
     return bool(getattr(model, "suggestible", False))
 
 
-def plays_fixed_replies(model: Model) -> bool:
-    """Whether the model plays a list, which a question that its author did not expect would put out of step."""
-    return bool(getattr(model, "has_fixed_replies", False))
-
-
 def takes_price_ceiling(model: Model) -> bool:
     """Whether the model's provider chooses among prices, and keeps to a view's `price_ceiling`."""
     return bool(getattr(model, "takes_price_ceiling", False))

@@ -13,7 +13,7 @@ from remit.core.updates import Notice
 from remit.core.view import PromptPart
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
-from remit.engine.standing_instructions import build_instruction_parts
+from remit.engine.standing_instructions import build_instruction_parts, was_dictated
 from remit.guard.grants import allows_tool
 from remit.search.note_metadata import NoteInfo
 from remit.store.definitions.artifacts import prompt
@@ -109,7 +109,9 @@ def _load_pinned_memory(context: RunContext) -> list[PromptPart]:
     )
     candidates = context.searcher.notes(lambda cards, _: pinned_memory.find_candidates(cards))
     notes = list(pinned_memory.choose_notes(candidates, is_trusted, allowance, context.today))
+    journal = context.recorder.journal
+    dictated = {note.name for note in notes if note.is_claim and was_dictated(journal, note.name, note.gist)}
     return [
         part.model_copy(update={"trust": min(levels)})
-        for part in pinned_memory.build_parts(layout, notes, context.today)
+        for part in pinned_memory.build_parts(layout, notes, context.today, dictated)
     ]

@@ -61,6 +61,16 @@ def _is_owners(stores: Stores, journal: Journal, path: Path, card: NoteCard) -> 
     return all(verdict and verdict.by == BY_EVIDENCE for verdict in accepted)  # so it was edited by hand
 
 
+def was_dictated(journal: Journal, note_name: str, text: str) -> bool:
+    """Return whether the owner saved exactly this text with `/remember`, which may have had no model to judge it."""
+    for event in journal.latest("remembered", "id", Path(note_name).stem.rpartition("-")[2]):
+        assert isinstance(event.payload, ev.Remembered)
+        started = journal.started(event.run)
+        if started and started.contract.chore == "/remember" and plain(event.payload.claim) == plain(text):
+            return True
+    return False
+
+
 def instructions_for(context: RunContext) -> str:
     """Return the part of a system prompt that gives the owner's standing instructions.
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from remit.core.errors import ToolError
-from remit.core.model import plays_fixed_replies
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
 from remit.engine.standing_instructions import list_instructions
@@ -69,9 +68,9 @@ async def check_correction(
 
 
 async def check_command(context: RunContext, writer: MemoryWriter, text: str) -> Claim:
-    """Return the claim for `/remember TEXT`. With no model to read it, it is a plain fact."""
+    """Return the claim for `/remember TEXT`. A model reads it only in a chat: a script's costs nothing."""
     words = Evidence(text, f"run {context.run.id}", Trust.VERIFIED)
-    meaning = None if plays_fixed_replies(context.model) else await read_meaning(context, writer, words)
+    meaning = await read_meaning(context, writer, words) if context.run.contract.channel else None
     if meaning and meaning.kind == "instruction":
         return _build_instruction(context, writer, words, meaning)
     if not meaning or meaning.kind == "neither":

@@ -5,7 +5,7 @@ import random
 from collections.abc import Awaitable, Callable, Sequence
 
 from remit.core.errors import ModelError, ViewTooLongError
-from remit.core.model import Model, Reply, Usage, is_suggestible, plays_fixed_replies
+from remit.core.model import Model, Reply, Usage, is_suggestible
 from remit.core.updates import Listener, Notice
 from remit.core.view import View
 from remit.models.priced import PricedModel
@@ -48,10 +48,6 @@ class Fallback:
     @property
     def suggestible(self) -> bool:
         return is_suggestible(self._models[0])
-
-    @property
-    def has_fixed_replies(self) -> bool:
-        return plays_fixed_replies(self._models[0])
 
     def cost(self, usage: Usage) -> float | None:
         """Return the highest cost among the models, since any of them may answer."""

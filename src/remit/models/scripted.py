@@ -39,7 +39,6 @@ class ScriptedModel:
         self.views: list[View] = []
         self._window = window
         self._keeps_views = keeps_views
-        self.has_fixed_replies = not callable(script)
         if callable(script):
             self._script = script
         else:
@@ -67,9 +66,7 @@ class ScriptedModel:
             played = sum(message.role == "assistant" for message in view.messages)
             return lines[played] if played < len(lines) else ModelError(f"{path} has no more replies.")
 
-        model = cls(script, name=name)
-        model.has_fixed_replies = True
-        return model
+        return cls(script, name=name)
 
     async def window(self, listener: Listener) -> int:
         return self._window

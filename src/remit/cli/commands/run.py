@@ -158,7 +158,7 @@ def run(
             staged=staged,
             protect=protect,
             plan=plan,
-            channel=TERMINAL,
+            channel=None if request.lstrip().startswith("/remember") else TERMINAL,  # so that it calls no model
             **options,
         )
 
