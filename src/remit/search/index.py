@@ -16,7 +16,7 @@ import apsw
 
 from remit.search import note_metadata
 from remit.search.items import CLAIM, KINDS, IndexSource, Item, Kind, UnreadableDocumentError
-from remit.search.tokenizer import query_terms, separate_words
+from remit.search.tokenizer import Term, query_terms, separate_words
 from remit.store.journal.sqlite import connect
 
 FORMAT = 9
@@ -174,7 +174,7 @@ class Index:
         if not terms:
             return {}
         table = f"words_{kind}"
-        expression = " OR ".join(f'"{term}"' for term in terms)
+        expression = " OR ".join(map(_build_phrase, terms))
         scored = f"SELECT rowid AS id, -bm25({table}, {_BM25_WEIGHTS}) AS score FROM {table} WHERE {table} MATCH ?"
         eligible = f"{_IN_SOURCES} AND (state != 'superseded' OR until > ? AND day <= ?)"
         values = json.dumps(source_names), *map(str, during)
@@ -211,6 +211,38 @@ class Index:
         """Return the words of a text in the form in which the index stores them."""
         tokens = self._tokenizer(text.encode(errors="replace"), apsw.FTS5_TOKENIZE_DOCUMENT, None)
         return {str(token[-1]) for token in tokens}
+
+
+class QueryWords:
+    """The words of a query, without its stop words, to be counted in the items that were found."""
+
+    def __init__(self, index: Index, query: str) -> None:
+        self._index = index
+        self._stems: set[str] = set()
+        self._prefixes: set[str] = set()
+        for term in query_terms(query, lone_stop_words=False):
+            if term.prefix and not term.is_guess:
+                self._prefixes |= index.stems(term.prefix)
+            else:
+                self._stems |= index.stems(term.word)
+
+    def __len__(self) -> int:
+        return len(self._stems) + len(self._prefixes)
+
+    def count_in(self, text: str) -> int:
+        """Return how many of the words the text has, in any form."""
+        stems = self._index.stems(separate_words(text))
+        inflected = sum(any(stem.startswith(prefix) for stem in stems) for prefix in self._prefixes)
+        return len(self._stems & stems) + inflected
+
+
+def _build_phrase(term: Term) -> str:
+    """Return a term in the syntax of FTS5. Beside a guessed prefix, the word as it was written counts too."""
+    if not term.prefix:
+        return f'"{term.word}"'
+    if term.is_guess:
+        return f'"{term.word}" OR "{term.prefix}"*'
+    return f'"{term.prefix}"*'
 
 
 def _read_document(source: IndexSource, key: str) -> tuple[list[Item], str | None]:

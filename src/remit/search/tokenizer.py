@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from typing import NamedTuple
+
+from remit.search import languages
 
 MAX_QUERY_TERMS = 64
 MAX_PARTS = 6
@@ -60,17 +63,56 @@ def _keep_both_ends(text: str, max_chars: int, separator: str) -> str:
     return f"{text[:half]}{separator}{text[-half:]}"
 
 
-def query_terms(query: str) -> list[str]:
-    """Return the distinct words to search for, from both ends of a long query. Stop words count only if alone."""
+class Term(NamedTuple):
+    """A word to search for."""
+
+    word: str
+    prefix: str | None  # that its inflected forms share, if it may not be English
+    is_guess: bool  # the query does not show its language, so the prefix is weak evidence
+
+
+class _Words(NamedTuple):
+    every: list[str]
+    content: list[str]  # those that are not stop words
+    languages: tuple[str, ...]  # the likeliest, other than English
+    is_english: bool
+
+
+def _read_words(query: str) -> _Words:
     text = _keep_both_ends(query, _MAX_QUERY_CHARS, " ")
-    words = _WORD.findall(separate_words(text, singles=False).lower())
-    words = [word for word in words if word not in STOP_WORDS] or words
+    written = _WORD.findall(separate_words(text, singles=False))
+    words = [word.lower() for word in written]
+    names = {word.lower() for word in written[1:] if word.istitle()}
+    english = STOP_WORDS.intersection(words)
+    detected = languages.detect_languages(set(words) - names, len(english))
+    stop_words = STOP_WORDS.union(*(languages.stop_words_of(language) - names for language in detected))
+    content = [word for word in words if word not in stop_words]
+    return _Words(words, content, tuple(detected), is_english=bool(english) and not detected)
+
+
+def _limit_terms(words: list[str]) -> list[str]:
+    """Return the distinct words, from both ends if there are many."""
     distinct = list(dict.fromkeys(words))
     if len(distinct) <= MAX_QUERY_TERMS:
         return distinct
     half = MAX_QUERY_TERMS // 2
     from_end = list(dict.fromkeys(reversed(words)))
     return list(dict.fromkeys([*distinct[:half], *from_end[:half]]))
+
+
+def query_terms(query: str, *, lone_stop_words: bool = True) -> list[Term]:
+    """Return the terms to search for. Stop words count only if the query has no others, and `lone_stop_words`."""
+    words = _read_words(query)
+    if not words.content and lone_stop_words:
+        return [Term(word, None, False) for word in _limit_terms(words.every)]
+    terms = []
+    for word in _limit_terms(words.content):
+        if (words.is_english and word.isascii()) or _UNSPACED_RUN.match(word):
+            terms.append(Term(word, None, False))
+        else:
+            is_guess = not words.languages and word.isascii()
+            terms.append(Term(word, languages.find_prefix(word, words.languages), is_guess))
+    return terms
 
 
 def name_to_words(name: str) -> str:
@@ -80,7 +122,7 @@ def name_to_words(name: str) -> str:
 
 def content_terms(query: str) -> list[str]:
     """Return the query's terms, without any stop words."""
-    return [term for term in query_terms(query) if term not in STOP_WORDS]
+    return _limit_terms(_read_words(query).content)
 
 
 def words_of(text: str) -> set[str]:
