@@ -19,7 +19,7 @@ from support import CHECKOUT, REMIT, Cli, check_views, git, put, sh
 from remit import ScriptedModel, UsageError, Workspace
 from remit.cluster.servers import PostgresServer, TemporalServer, find_program
 from remit.guard.sandbox import sandbox
-from remit.models.local.embedder import DEFAULT, find_weights
+from remit.models.local.embedder import DEFAULT, ENGLISH, find_weights
 from remit.service import detached
 from remit.store.fs.cache import cache_folder
 from remit.store.fs.layout import ON_POSTGRES_MARKER
@@ -103,7 +103,7 @@ def hub(monkeypatch):
 def embedding_model(tmp_path_factory):
     """Downloaded once, as an owner would."""
     folder = REAL_CACHE / "remit" / "models" / DEFAULT.replace("/", "--")
-    if not find_weights(str(folder)):
+    if not (find_weights(str(folder)) and find_weights(str(folder.with_name(ENGLISH.replace("/", "--"))))):
         scratch = tmp_path_factory.mktemp("download")
         subprocess.run(
             [*REMIT, "index", "-w", scratch], cwd=scratch, env=REAL_ENVIRONMENT | {"HOME": str(scratch)}, check=True
@@ -130,9 +130,10 @@ def example_vectors(embedding_model, tmp_path_factory):
 
 @pytest.fixture
 def meaning(embedding_model, example_vectors, tmp_path):
-    """Search by meaning too, with the real model."""
+    """Search by meaning too, with the real models."""
     (models := tmp_path / "cache" / "remit" / "models").mkdir(parents=True)
-    (models / embedding_model.name).symlink_to(embedding_model, target_is_directory=True)
+    for name in (embedding_model.name, ENGLISH.replace("/", "--")):
+        (models / name).symlink_to(embedding_model.with_name(name), target_is_directory=True)
     shutil.copytree(example_vectors, tmp_path / "cache" / "remit" / "embeddings", dirs_exist_ok=True)
 
 

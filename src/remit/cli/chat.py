@@ -6,8 +6,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from prompt_toolkit.application import run_in_terminal
+
 from remit.api.clients import typed_answers
 from remit.api.for_console.patch_review import PatchQueries
+from remit.api.search_preparation import preparing_search
 from remit.api.setup import locate_and_configure
 from remit.api.waiting import Questions
 from remit.api.workspace import Workspace
@@ -36,6 +39,11 @@ KEYS = """
 Enter sends. Alt-Enter, or \\ before Enter, starts a new line. @FILE attaches a file. /SKILL runs a skill.
 !COMMAND runs in the conversation's sandbox, and !!COMMAND with your own rights. The model sees the output.
 Ctrl-C stops a step; what you type next steers it. Ctrl-R searches what you typed before. Ctrl-D leaves."""
+
+
+async def _say_aside(text: str) -> None:
+    """Print a line above what the owner is typing."""
+    await run_in_terminal(lambda: say(text, "dim"))
 
 
 class Chat:
@@ -90,7 +98,7 @@ class Chat:
         folder = self._workspace.folder
         secrets = self._workspace.conversations.secrets()
         session = create_editor(self._layout.state / "typed", secrets, self._commands_and_skills, folder, self._prompt)
-        async with self._workspace, showing_reminders(self._workspace):
+        async with self._workspace, showing_reminders(self._workspace), preparing_search(self._workspace, _say_aside):
             while True:
                 try:
                     await self._handle_input((await session.prompt_async()).strip())

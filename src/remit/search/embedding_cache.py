@@ -77,10 +77,13 @@ class EmbeddingCache:
             vectors = [weight * self.embedder.embed(text) for text, weight in texts.items()]
             return normalize(numpy.sum(vectors, axis=0)).astype(numpy.float16).astype(numpy.float32)
 
+        hashes = list(wanted)  # another process may have embedded some since the caller looked
+        cached = {hashes[position]: vector.astype(numpy.float32) for position, vector in self.look_up(hashes)}
+        uncached = {key: texts for key, texts in wanted.items() if key not in cached}
         with ThreadPoolExecutor(WORKERS) as pool:
-            results = zip(wanted, pool.map(embed_mixture, wanted.values()), strict=True)
+            results = zip(uncached, pool.map(embed_mixture, uncached.values()), strict=True)
             computed = {key: vector for key, vector in results if vector is not None}
         with self._database:
             rows = [(key, vector.astype(numpy.float16).tobytes()) for key, vector in computed.items()]
             self._database.executemany("INSERT OR REPLACE INTO vectors VALUES (?, ?)", rows)
-        return computed
+        return cached | computed

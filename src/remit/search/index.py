@@ -191,6 +191,12 @@ class Index:
         )
         return dict(self.rows(sql, expression, *values, limit))
 
+    def share_of_known_words(self, query: str, kind: Kind) -> float:
+        """Return the share of the query's words that any item of this kind has."""
+        terms = query_terms(query)
+        sql = f"SELECT 1 FROM words_{kind} WHERE words_{kind} MATCH ? LIMIT 1"
+        return sum(bool(self.rows(sql, _build_phrase(term))) for term in terms) / max(1, len(terms))
+
     def items_by_id(self, ids: Iterable[int]) -> dict[int, Item]:
         return self._select_items("id IN (SELECT value FROM json_each(?))", json.dumps(list(ids)))
 

@@ -4,7 +4,6 @@ Nothing here is applied to documents. An inflected word is searched by the begin
 index need not know what language a document is in.
 """
 
-import os
 import unicodedata
 from collections.abc import Collection, Iterable
 from functools import cache, lru_cache
@@ -51,7 +50,10 @@ def find_prefix(word: str, languages: tuple[str, ...]) -> str | None:
     if len(word) < shortest:
         return word if not word.isascii() else None
     lengths = [_count_shared_letters(word, stem) for stem in _stem(word, languages or _load_stop_words())]
-    return word[: min((length for length in lengths if length >= shortest), default=len(word))]
+    length = min((length for length in lengths if length >= shortest), default=len(word))
+    if length == MIN_PREFIX_CHARS and word[length - 1] == "s":  # the index would take it for an English plural
+        length += 1
+    return word[:length]
 
 
 def _stem(word: str, languages: Iterable[str]) -> list[str]:
@@ -64,4 +66,4 @@ def _stem(word: str, languages: Iterable[str]) -> list[str]:
 def _count_shared_letters(word: str, stem: str) -> int:
     """Count the letters that both begin with, accents aside: the stem of "häuser" is "haus"."""
     plain = ["".join(unicodedata.normalize("NFD", letter)[0] for letter in text) for text in (word, stem)]
-    return len(os.path.commonprefix(plain))
+    return max(length for length in range(len(word) + 1) if plain[0][:length] == plain[1][:length])

@@ -12,6 +12,8 @@ from remit.search.items import RECALLED, Kind
 
 CANDIDATES = 100  # how many items are taken by words, and by meaning, before they are ranked
 
+LARGE_LIBRARY = 50  # items of a kind, from which the English model is worth its time
+ENGLISH_WEIGHT = 0.5
 WORD_WEIGHT = 0.2  # what the best match by words adds to a cosine
 PARAGRAPH_WORD_WEIGHT = 0.45  # names, numbers and dates matter more there, and embeddings blur them
 STRONG_BM25 = 20.0  # above this, many rare words are shared, and words count for more
@@ -32,6 +34,7 @@ TURN_THRESHOLD = 0.6  # conversations are more alike than notes are, and go out 
 # Without a usable vector, an item fits if it has this share of the query's words, or this many.
 MIN_WORD_SHARE = 1 / 3
 MIN_SHARED_WORDS = 4
+MIN_LONE_WORD_SHARE = 1 / 2  # one word in the body of a paragraph is often chance
 
 NOTABLE_ECHO = 0.2
 
@@ -44,6 +47,7 @@ class Signals:
     cosines: Mapping[int, float]
     echoes: Mapping[int, float]
     share_with_lessons: float = 0.0  # the share of all items that have past requests
+    known_share: float = 1.0  # the share of the query's words that any item has
 
 
 class Similarity(NamedTuple):
@@ -53,6 +57,7 @@ class Similarity(NamedTuple):
     echo: float
     shared_words: int
     query_words: int
+    is_in_title: bool = False  # whether a shared word is in its name or its headings
 
 
 def score_items(kind: Kind, signals: Signals) -> dict[int, float]:
@@ -63,6 +68,8 @@ def score_items(kind: Kind, signals: Signals) -> dict[int, float]:
     else:
         word_weight = WORD_WEIGHT * min(MAX_WORD_BOOST, max(1.0, best_bm25 / STRONG_BM25))
     word_weight *= 1 - signals.share_with_lessons / 2  # past requests supply words too, and better ones
+    if signals.cosines:  # where most words are unknown, as in another language, the few that match are often chance
+        word_weight *= signals.known_share
     best_cosine = max([MIN_ASSUMED_COSINE, *signals.cosines.values()])
     scores = {}
     for item_id in {*signals.bm25, *signals.cosines, *signals.echoes}:
@@ -74,6 +81,14 @@ def score_items(kind: Kind, signals: Signals) -> dict[int, float]:
         if word_score or echo > 0 or cosine > FAINT_COSINE:
             scores[item_id] = cosine + word_weight * word_score + ECHO_WEIGHT * echo
     return scores
+
+
+def blend_cosines(multilingual: Mapping[int, float], english: Mapping[int, float]) -> dict[int, float]:
+    """Mix the cosines of two models, which err in different places. An item that only one has keeps that one's."""
+    blended = {**english, **multilingual}
+    for item_id in multilingual.keys() & english.keys():
+        blended[item_id] += ENGLISH_WEIGHT * (english[item_id] - multilingual[item_id])
+    return blended
 
 
 def best_ids(scores: Mapping[int, float], limit: int) -> list[int]:
@@ -91,7 +106,7 @@ def coverage_factor(coverage: float) -> float:
 
 def is_fitting(kind: Kind, item_count: int, similarity: Similarity) -> bool:
     """Return whether an item, one of `item_count`, is close enough to be offered unasked."""
-    cosine, echo, shared_words, query_words = similarity
+    cosine, echo, shared_words, query_words, is_in_title = similarity
     share = max(shared_words / max(1, query_words), echo)
     if cosine is not None:
         bonus = max(share * MAX_WORD_BONUS, MIN_WORD_BONUS if shared_words else 0.0)
@@ -99,6 +114,8 @@ def is_fitting(kind: Kind, item_count: int, similarity: Similarity) -> bool:
         return cosine + bonus >= _threshold_for(kind, item_count) or has_every_word
     if kind == "turn":
         return shared_words > 1 and share >= 2 * MIN_WORD_SHARE
+    if kind in RECALLED and shared_words == 1 and not is_in_title:
+        return share >= MIN_LONE_WORD_SHARE
     return share >= MIN_WORD_SHARE or shared_words >= MIN_SHARED_WORDS
 
 

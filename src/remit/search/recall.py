@@ -7,14 +7,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from pathlib import PurePath
 from typing import NamedTuple
 
 from remit.search import ranking
 from remit.search.graph import Graph
-from remit.search.index import Index
+from remit.search.index import Index, QueryWords
 from remit.search.items import Hit, Item, Kind
 from remit.search.note_metadata import NoteCatalog, state_on
-from remit.search.tokenizer import content_terms, separate_words
 from remit.store.formats.dates import Period, period_in
 
 # An item's "lead" is how far its score is above that of the weakest candidate. Items gain shares of others' leads.
@@ -92,7 +92,8 @@ class RecallSearch:
         topic = _strip_speakers(undated_query, speakers)
         find_cosines = prepare_cosines(list(bm25))
         cosines = find_cosines(topic, [*bm25, *dated_ids], depth) if find_cosines else {}
-        matched = ranking.score_items(self.kind, ranking.Signals(bm25, cosines, {}))
+        known_share = self.index.share_of_known_words(undated_query, self.kind)
+        matched = ranking.score_items(self.kind, ranking.Signals(bm25, cosines, {}, known_share=known_share))
         self._load_ids(matched)
         candidates = dict.fromkeys(dated_ids, ranking.FAINT_COSINE) | matched
         own_scores = {item_id: score for item_id, score in candidates.items() if self._is_valid(item_id, period)}
@@ -227,23 +228,25 @@ class RecallSearch:
         """Turn the scores, which come best first, into hits."""
         items = self.index.items_by_id([*scores, *self._load_neighbours(scores, (-1, 1))])
         by_position = {self._facts[item_id][:2]: item for item_id, item in items.items()}
-        query_stems = self.index.stems(" ".join(content_terms(query)))
+        query_words = QueryWords(self.index, query)
         hits: dict[int, Hit] = {}
         coverage = 1.0
         for item_id, score in scores.items():
             item = items.get(item_id)
             if item is None:
                 continue
-            shared_words = len(query_stems & self._stems_of(item))
-            similarity = ranking.Similarity(cosines.get(item_id), 0.0, shared_words, len(query_stems))
-            if query_stems and not hits and not cosines:  # the best hit of a search by words alone
-                coverage = shared_words / len(query_stems)
+            title = _title_of(item)
+            shared_words = query_words.count_in(f"{title} {item.body}")
+            is_in_title = bool(shared_words and query_words.count_in(title))
+            similarity = ranking.Similarity(cosines.get(item_id), 0.0, shared_words, len(query_words), is_in_title)
+            if query_words and not hits and not cosines:  # the best hit of a search by words alone
+                coverage = shared_words / len(query_words)
 
             fits = ranking.is_fitting(self.kind, self.item_count, similarity)
             reason = ranking.explain(similarity)
             is_in_period = _date_nearness(item.day, period) == 1
             if is_in_period:
-                fits = fits or len(query_stems) < 2 or shared_words > 0
+                fits = fits or len(query_words) < 2 or shared_words > 0
                 reason += ", its date"
             if item_id in linked:
                 seed = hits.get(linked[item_id].seed_id)
@@ -262,10 +265,6 @@ class RecallSearch:
             )
             hits[item_id] = self._demote_if_doubtful(hit, period)
         return list(hits.values())
-
-    def _stems_of(self, item: Item) -> set[str]:
-        name = "" if item.kind == "turn" else item.searched_name
-        return self.index.stems(separate_words(f"{name} {item.summary} {item.body}"))
 
     def _demote_if_doubtful(self, hit: Hit, period: Period | None) -> Hit:
         """Keep what is unverified, outdated or long unused from being offered unasked. A search still finds it."""
@@ -287,6 +286,12 @@ class RecallSearch:
         if item.state == "unverified":
             return replace(hit, fits=False)
         return hit
+
+
+def _title_of(item: Item) -> str:
+    """Return an item's name and headings. The extension is left out, or a request about any file would share it."""
+    name = "" if item.kind == "turn" else item.searched_name.removesuffix(PurePath(item.name).suffix)
+    return f"{name} {item.summary}"
 
 
 def _strip_period(query: str, period: Period | None) -> str:

@@ -3,8 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
 from functools import partial
@@ -16,15 +17,15 @@ import apsw
 from remit.core import threads
 from remit.core.errors import ModelError
 from remit.core.updates import Listener, Notice, Progress, ignore
-from remit.models.local import embedder
+from remit.models.local import download, embedder
 from remit.search import library_sources, manual, ranking, sources, turns, usage_feedback
 from remit.search.example_requests import ExampleVectors
 from remit.search.graph import Graph
-from remit.search.index import DAY_SECONDS, Index
+from remit.search.index import DAY_SECONDS, Index, QueryWords
 from remit.search.items import ABOUT_REMIT, KINDS, RECALLED, Hit, IndexSource, Item, Kind, content_hash
 from remit.search.note_metadata import NoteCatalog
 from remit.search.recall import CosineSearch, RecallSearch
-from remit.search.tokenizer import content_terms, foreign_share, separate_words
+from remit.search.tokenizer import MAX_FOREIGN_SHARE, content_terms, foreign_share, is_english
 from remit.search.usage_feedback import Lessons
 from remit.store.definitions.skill_discovery import find_shipped
 from remit.store.fs.cache import embeddings_folder
@@ -42,7 +43,6 @@ T = TypeVar("T")
 PATIENCE = 1.5  # seconds that a request waits for embeddings
 NO_MODEL = "none"
 _MAX_LOAD_SECONDS = 3600
-_MAX_FOREIGN_SHARE = 0.5
 _COVERAGE_BODY_CHARS = 1200  # of the best hit's body, in which the query's words are counted
 
 
@@ -57,6 +57,7 @@ class Inventory:
     lessons: Lessons | None = None
     lessons_as_of: tuple[int, int] = (0, 0)  # a position in the journal, and a day
     vectors: "VectorIndex | None" = None
+    english_vectors: "VectorIndex | None" = None
 
 
 class Searcher:
@@ -74,6 +75,7 @@ class Searcher:
         self._inventories: dict[Kind, Inventory] = {}
         self._model_in_use: str | None = None  # may be another, until that one has been downloaded
         self._loading_cache: Future[EmbeddingCache | None] | None = None
+        self._loading_english_cache: Future[EmbeddingCache | None] | None = None
         self._last_query: tuple[str, Vector] | None = None
         self._examples: ExampleVectors | None = None
         self._deadline = 0.0
@@ -203,17 +205,38 @@ class Searcher:
 
         return self._with_index(list_items)
 
-    def complete(self, listener: Listener) -> None:
-        """Index and embed everything, downloading the model if needed."""
-        self.refresh(KINDS, listener, patience=math.inf)
+    def needs_preparing(self) -> bool:
+        """Return whether the model is yet to be downloaded, or the index has never been embedded with it."""
+        if self._model == NO_MODEL:
+            return False
+        if not embedder.find_weights(self._model):
+            return not download.is_offline()
+        return bool(self._with_index(lambda index: index.get_mark("embedded with")) != self._model)
+
+    def prepare(self, listener: Listener) -> None:
+        """Download the model, and embed all but the working folder's files. A failure is told once, and not raised."""
+        try:
+            embedder.download(self._model, listener)
+            self.complete(ignore, [kind for kind in KINDS if kind != "file"])
+        except ModelError as error:
+            text = f"{error} Search by meaning is not set up. Remit tries again at its next start."
+            if self._with_index(lambda index: index.get_mark("said not prepared")) != text:
+                listener(Notice(text))
+                self._with_index(lambda index: index.set_mark("said not prepared", text))
+
+    def complete(self, listener: Listener, kinds: Sequence[Kind] = KINDS) -> None:
+        """Index and embed everything of these kinds, downloading the model if needed."""
+        self.refresh(kinds, listener, patience=math.inf)
         if self._model == NO_MODEL:
             return
         embedder.download(self._model, listener)
         embedder.load(self._model)
         self._use_model(self._model)
         self._with_index(self._prepare_examples)
-        for kind in KINDS:
+        for kind in kinds:
             self._with_index(partial(self._prepare_vectors, kind=kind, first=()))
+            self._with_index(partial(self._prepare_english_vectors, kind=kind, first=()))
+        self._with_index(lambda index: index.set_mark("embedded with", self._model))
 
     def close(self) -> None:
         """Close the databases, unless a thread whose caller was cancelled is still using them."""
@@ -312,7 +335,19 @@ class Searcher:
             vectors = None if words_only else self._prepare_vectors(index, kind, first)
             if vectors is None or not self._is_understood(query):
                 return None
-            return lambda text, also, nearest: vectors.cosines(self._embed_query(text), also, nearest)
+            english = self._prepare_english_vectors(index, kind, first) if is_english(query) else None
+
+            def find_cosines(text: str, also: Iterable[int], nearest: int) -> dict[int, float]:
+                vector = self._embed_query(text)
+                cosines = vectors.cosines(vector, also, nearest)
+                if english is None:
+                    return cosines
+                english_cosines = english.cosines(english.embed_query(text), cosines, nearest)
+                return ranking.blend_cosines(
+                    vectors.cosines(vector, english_cosines, nearest) | cosines, english_cosines
+                )
+
+            return find_cosines
 
         if kind not in RECALLED:
             return _search_library(index, inventory, query, kind, limit, prepare_cosines)
@@ -328,7 +363,7 @@ class Searcher:
 
     def _is_understood(self, query: str) -> bool:
         """Return whether the query's vector means anything. An English model's does not, for other scripts."""
-        return self._get_embedder().is_multilingual or foreign_share(query) < _MAX_FOREIGN_SHARE
+        return self._get_embedder().is_multilingual or foreign_share(query) < MAX_FOREIGN_SHARE
 
     def _embed_query(self, query: str) -> "Vector":
         if not self._last_query or self._last_query[0] != query:
@@ -349,12 +384,38 @@ class Searcher:
         if not inventory.vectors:
             vector_class = ConversationVectors if kind == "turn" else VectorIndex
             inventory.vectors = vector_class(index, cache, inventory.source_names)
-        vectors = inventory.vectors
+        return self._fill_vectors(inventory.vectors, inventory, kind, first)
+
+    def _prepare_english_vectors(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
+        """Return the English model's vectors of a large library, in which it helps to tell similar items apart."""
+        inventory = self._get_inventory(index, kind)
+        is_large_library = kind not in (*RECALLED, *ABOUT_REMIT) and inventory.count >= ranking.LARGE_LIBRARY
+        if not is_large_library or self._model_in_use != embedder.DEFAULT:
+            return None
+        if not self._loading_english_cache:
+            self._loading_english_cache = threads.start(partial(_load_model, embedder.ENGLISH))
+        cache = None
+        with suppress(TimeoutError, ModelError, OSError, apsw.Error):  # the default model does without it
+            cache = self._loading_english_cache.result(self._seconds_to_wait())
+        if not cache:
+            return None
+        from remit.search.vector_index import VectorIndex
+
+        if not inventory.english_vectors:
+            inventory.english_vectors = VectorIndex(index, cache, inventory.source_names)
+        return self._fill_vectors(inventory.english_vectors, inventory, kind, first)
+
+    def _fill_vectors(
+        self, vectors: "VectorIndex", inventory: Inventory, kind: Kind, first: Sequence[int]
+    ) -> "VectorIndex":
         if vectors.missing:
             self._embed_missing(vectors, kind, first)
         if inventory.lessons:
             vectors.apply_lessons(inventory.lessons.by_item, self._deadline)
         return vectors
+
+    def _seconds_to_wait(self) -> float:
+        return min(_MAX_LOAD_SECONDS, max(0, self._deadline - time.monotonic()))
 
     def _embed_missing(self, vectors: "VectorIndex", kind: Kind, first: Sequence[int]) -> None:
         total = len(vectors.missing)
@@ -380,7 +441,7 @@ class Searcher:
                 self._use_model(available)
         assert self._loading_cache
         try:
-            return self._loading_cache.result(min(_MAX_LOAD_SECONDS, max(0, self._deadline - time.monotonic())))
+            return self._loading_cache.result(self._seconds_to_wait())
         except TimeoutError:
             return None
         except (ModelError, OSError, apsw.Error) as error:
@@ -394,7 +455,7 @@ class Searcher:
         if index.get_mark("said no model") != self._model:
             index.set_mark("said no model", self._model)
             self._notify_once(
-                "Searching by words only, until set-up or `remit index` has downloaded the model to search by meaning."
+                "Searching by words only, until a chat, the service or `remit index` downloads the embedding model."
             )
 
     def _use_model(self, name: str) -> None:
@@ -402,6 +463,7 @@ class Searcher:
         with self._lock:
             self._model_in_use = name
             self._loading_cache = threads.start(partial(_load_model, name))
+            self._loading_english_cache = None
             self._last_query = None
             self._examples = None
             for inventory in self._inventories.values():
@@ -441,19 +503,17 @@ def _search_library(
     best_ids = ranking.best_ids(scores, limit)
     items = index.items_by_id(best_ids)
 
-    def count_shared_words(text: str) -> int:
-        return len(query_stems & index.stems(separate_words(text)))
-
+    query_words = QueryWords(index, query)
     factor = 1.0
     top = next((items[item_id] for item_id in best_ids if item_id in items), None)
-    if top and query_stems and not cosines:
-        shared_words = count_shared_words(f"{top.name} {top.summary} {top.body[:_COVERAGE_BODY_CHARS]}")
-        factor = ranking.coverage_factor(shared_words / len(query_stems))
+    if top and query_words and not cosines:
+        shared_words = query_words.count_in(f"{top.name} {top.summary} {top.body[:_COVERAGE_BODY_CHARS]}")
+        factor = ranking.coverage_factor(shared_words / len(query_words))
 
     hits = []
     for item_id, item in items.items():
-        shared_words = count_shared_words(f"{item.name} {item.summary}")
-        similarity = ranking.Similarity(cosines.get(item_id), echoes.get(item_id, 0.0), shared_words, len(query_stems))
+        shared_words = query_words.count_in(f"{item.name} {item.summary}")
+        similarity = ranking.Similarity(cosines.get(item_id), echoes.get(item_id, 0.0), shared_words, len(query_words))
         fits = ranking.is_fitting(kind, inventory.count, similarity)
         brief = lessons.briefs.get(item_id) if lessons else None
         hits.append(Hit(item, scores[item_id] * factor, fits, ranking.explain(similarity), brief))

@@ -8,6 +8,7 @@ from remit.search import languages
 
 MAX_QUERY_TERMS = 64
 MAX_PARTS = 6
+MAX_FOREIGN_SHARE = 0.5  # from here on, an English model makes nothing of a text
 _MAX_QUERY_CHARS = 20_000
 _MAX_REQUEST_CHARS = 2000
 _LAST_LATIN = "\u036f"  # with its combining accents
@@ -123,6 +124,11 @@ def name_to_words(name: str) -> str:
 def content_terms(query: str) -> list[str]:
     """Return the query's terms, without any stop words."""
     return _limit_terms(_read_words(query).content)
+
+
+def is_english(query: str) -> bool:
+    """Return whether the query's stop words show it to be English."""
+    return _read_words(query).is_english and foreign_share(query) < MAX_FOREIGN_SHARE
 
 
 def words_of(text: str) -> set[str]:

@@ -119,6 +119,9 @@ class VectorIndex:
             vectors |= self._cache.compute(uncached, deadline)
         return {by_hash[key]: vector for key, vector in vectors.items()}
 
+    def embed_query(self, query: str) -> "Vector":
+        return self._cache.embedder.embed(query)
+
     def cosines(self, query: "Vector", also: Iterable[int], limit: int) -> dict[int, float]:
         """Return the cosines of the `limit` nearest items, and of those in `also` that have a vector."""
         if not limit:

@@ -114,6 +114,7 @@ def _open_browser(url: str, token: str, flags: WorkspaceFlags, *, at_settings: b
 
 
 def _serve(port: int | None, model: str | None, flags: WorkspaceFlags, *, quiet: bool, browse: bool) -> None:
+    from remit.api.search_preparation import preparing_search
     from remit.channels.delivery import DeliveryQueue
     from remit.cli.service_handler import run_handed_command
     from remit.service.service import Service, log
@@ -121,8 +122,11 @@ def _serve(port: int | None, model: str | None, flags: WorkspaceFlags, *, quiet:
 
     workspace = open_unattended(flags, model)
 
+    async def tell(text: str) -> None:
+        log.info(text)
+
     async def live() -> None:
-        async with Service(workspace) as service:
+        async with Service(workspace) as service, preparing_search(workspace, tell):
             await service.warm_model()
             DeliveryQueue(service)
             async with serving(service, port, partial(run_handed_command, service)) as address:

@@ -18,6 +18,11 @@ def folder_of(repository: str) -> Path:
     return cache_folder() / "models" / repository.replace("/", "--")
 
 
+def is_offline() -> bool:
+    """Return whether the owner has told Hugging Face's clients not to use the network."""
+    return os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE")
+
+
 @contextmanager
 def _explain_hub_errors(repository: str) -> Iterator[None]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")

@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from remit.core.base import digest
 from remit.core.errors import ModelError
-from remit.core.updates import Listener, Notice
+from remit.core.updates import Listener
 from remit.models.local import unigram
-from remit.models.local.download import fetch, folder_of, list_files
+from remit.models.local.download import fetch, folder_of, is_offline, list_files
 from remit.store.config.settings import Search
 from remit.store.fs import temporary
 from remit.store.fs.files import describe_error, expand_home
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
     Vector = NDArray[float32]
 
 DEFAULT = Search().model
-DEFAULT_DOWNLOAD_MB = 223  # set-up states this before it asks the hub
-FORMER_DEFAULT = "Xenova/all-MiniLM-L6-v2"  # English only. It serves until the default has been downloaded.
+DEFAULT_DOWNLOAD_MB = 247  # with the English one. Set-up states this before it asks the hub.
+# Comes with the default. It serves until that is here, and then helps with English requests to a large library.
+ENGLISH = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 192
 _MULTILINGUAL_VOCABULARY = 100_000  # English models have about 30,000 pieces
 _QUANTISED = ("onnx/model_quantized.onnx", "model_quantized.onnx")
@@ -91,13 +93,16 @@ def find_weights(name: str) -> Path | None:
 
 
 def choose_available(name: str) -> str | None:
-    """Return the model to search with now: this one, or the former default in place of the default, or None."""
-    names = (name, FORMER_DEFAULT) if name == DEFAULT else (name,)
+    """Return the model to search with now: this one, or the English one in place of the default, or None."""
+    names = (name, ENGLISH) if name == DEFAULT else (name,)
     return next(filter(find_weights, names), None)
 
 
 def download(name: str, listener: Listener) -> None:
     """Fetch and prepare the model, unless it is here. After an interruption, a second call completes it."""
+    if name == DEFAULT and not is_offline():
+        with suppress(ModelError):  # the default works without it
+            download(ENGLISH, listener)
     if find_weights(name):
         return
     folder = _folder(name)
@@ -119,7 +124,6 @@ def download(name: str, listener: Listener) -> None:
         with FileLock(folder / "convert.lock"):
             if not find_weights(name):  # another process may have been first
                 fetch(name, [*optional, _CONFIG, _TOKENIZER, _CHECKPOINT], listener)
-                listener(Notice("Preparing the model for search by meaning."))
                 _convert(name)
     except OSError as error:
         raise ModelError(f"Cannot prepare {name}: {describe_error(error)}.") from error
