@@ -2,6 +2,7 @@ import attachments
 import pytest
 from support import put
 
+from remit.core.updates import ignore
 from remit.search.tokenizer import content_terms
 
 NOTES = {
@@ -46,30 +47,31 @@ def test_stop_words_are_those_of_the_requests_language(query, terms):
     assert content_terms(query) == terms
 
 
+NEED_NO_NOTE = [
+    "Rename notes/a.md to notes/b.md",
+    "Rename draft.md to final.md",
+    "Benenne die Datei alt.md in neu.md um",
+    "Was ist die Hauptstadt von Kanada?",
+    "Wer hat die Relativitätstheorie entwickelt?",
+    "Explain how vaccines work",
+]
+
+
 @pytest.mark.parametrize("embeddings", [False, True])
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Rename notes/a.md to notes/b.md",
-        "Rename draft.md to final.md",
-        "Benenne die Datei alt.md in neu.md um",
-        "Was ist die Hauptstadt von Kanada?",
-        "Wer hat die Relativitätstheorie entwickelt?",
-        "Explain how vaccines work",
-    ],
-)
-async def test_a_request_that_needs_no_note_gets_none(scripted, root, request, embeddings, text):
-    put(root, attachments.DATA["notes"])
-    workspace = scripted("Done.")
+async def test_a_request_that_needs_no_note_gets_none(scripted, root, request, embeddings):
+    put(root, attachments.DATA["notes"] | {"remit.toml": "[memory]\nconversations = false"})
+    workspace = scripted(lambda view: "Done.")
     if embeddings:
         request.getfixturevalue("meaning")
-        await workspace.library.index()
-    assert (await workspace.run(text)).sources == ()
+        workspace._runtime.searcher(root).complete(ignore, ["note"])
+    for text in NEED_NO_NOTE:
+        assert (await workspace.run(text)).sources == (), text
 
 
-@pytest.mark.parametrize("text", ["Wie hoch ist die Miete?", "¿Cuánto es el alquiler?", "Сколько стоит аренда?"])
-async def test_a_question_is_given_its_note_from_another_language(scripted, root, meaning, text):
+async def test_a_question_is_given_its_note_from_another_language(scripted, root, meaning):
     put(root, NOTES | {"lease.md": "The rent for the shop is 1,850 a month."})
-    workspace = scripted("1,850.")
-    await workspace.library.index()
-    assert (await workspace.run(text)).sources == ("lease.md:1",)
+    put(root, {"remit.toml": "[memory]\nconversations = false"})
+    workspace = scripted(lambda view: "1,850.")
+    workspace._runtime.searcher(root).complete(ignore, ["note"])
+    for text in ("Wie hoch ist die Miete?", "¿Cuánto es el alquiler de la tienda?", "Сколько стоит аренда?"):
+        assert (await workspace.run(text)).sources == ("lease.md:1",), text
