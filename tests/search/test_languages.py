@@ -10,7 +10,7 @@ NOTES = {
     "es.md": "Las canciones del concierto están grabadas.",
     "tr.md": "Faturaları dün bankadan ödedik.",
     "ru.md": "Мы говорили о новых книгах.",
-    "fi.md": "Avaimet ovat autossa.",
+    "fi.md": "Avaimet ovat kirjastossa.",
     "en.md": "The war made the man sad, and the dog will die.",
 }
 
@@ -25,7 +25,7 @@ NOTES = {
         ("faturayı", "tr.md"),
         ("Где моя книга?", "ru.md"),
         ("книгами", "ru.md"),
-        ("autolla", "fi.md"),
+        ("kirjastolle", "fi.md"),
     ],
 )
 def test_a_word_is_found_in_another_form(cli, root, query, name):

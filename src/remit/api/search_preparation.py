@@ -40,7 +40,8 @@ async def _run_child(workspace: Workspace, tell: Callable[[str], Awaitable[None]
         assert child.stdout
         async for line in child.stdout:
             await tell(line.decode(errors="replace").rstrip())
-        await child.wait()
+        if await child.wait():
+            await tell("Setting up search by meaning has failed. `remit index` tries again, and shows why.")
     finally:
         if child.returncode is None:
             with suppress(ProcessLookupError):

@@ -47,6 +47,8 @@ def find_prefix(word: str, languages: tuple[str, ...]) -> str | None:
     if not MIN_PREFIX_CHARS <= len(word) <= _MAX_STEMMED_CHARS or any(letter.isdigit() for letter in word):
         return None
     shortest = MIN_PREFIX_CHARS if languages else max(MIN_GUESSED_PREFIX_CHARS, len(word) // 2)
+    if not languages and word.isascii():  # it may be English, and "needle" is no form of "need"
+        shortest = max(shortest, min(MIN_GUESSED_PREFIX_CHARS + 1, len(word) - 1))
     if len(word) < shortest:
         return word if not word.isascii() else None
     lengths = [_count_shared_letters(word, stem) for stem in _stem(word, languages or _load_stop_words())]

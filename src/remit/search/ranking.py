@@ -13,7 +13,7 @@ from remit.search.items import RECALLED, Kind
 CANDIDATES = 100  # how many items are taken by words, and by meaning, before they are ranked
 
 LARGE_LIBRARY = 50  # items of a kind, from which the English model is worth its time
-ENGLISH_WEIGHT = 0.5
+ENGLISH_WEIGHT = 0.6  # its share of a blended cosine
 WORD_WEIGHT = 0.2  # what the best match by words adds to a cosine
 PARAGRAPH_WORD_WEIGHT = 0.45  # names, numbers and dates matter more there, and embeddings blur them
 STRONG_BM25 = 20.0  # above this, many rare words are shared, and words count for more
