@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 
+from remit.api.setup import search_by_meaning
 from remit.api.workspace import Workspace
 from remit.core.errors import RemitError
 from remit.core.threads import in_thread
@@ -27,6 +28,8 @@ async def preparing_search(workspace: Workspace, tell: Callable[[str], Awaitable
 
 
 async def _run_child(workspace: Workspace, tell: Callable[[str], Awaitable[None]]) -> None:
+    if search_by_meaning.is_running(workspace):  # set-up has begun the same work
+        return
     if not await in_thread(workspace._runtime.searcher(workspace.folder).needs_preparing):
         return
     child = await asyncio.create_subprocess_exec(

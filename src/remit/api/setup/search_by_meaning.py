@@ -15,6 +15,10 @@ def _describe_download(name: str) -> str:
     return f"a model ({embedder.DEFAULT_DOWNLOAD_MB} MB)" if name == embedder.DEFAULT else name
 
 
+def is_running(workspace: Workspace) -> bool:
+    return bool(_command(workspace).find_process())
+
+
 def start(workspace: Workspace) -> str:
     """Begin the download if it is needed. Return what to tell the owner, or "" if nothing was begun."""
     name = workspace._runtime.settings.search.model
