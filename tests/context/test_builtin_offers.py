@@ -51,6 +51,20 @@ async def test_a_hint_that_tools_share_is_given_once(scripted):
     assert len(offered) >= 3 and "".join(offered.values()).count("HH:MM in the owner's zone") == 1
 
 
+async def test_a_tool_that_was_offered_before_is_only_named(scripted):
+    workspace = scripted("Ok.", "Ok.", settings=SETTINGS)
+    await workspace.run("And remind me at six", after=await workspace.run("Remind me at five"))
+    first, second = workspace.model.views
+    assert "remind" in offers(first) and "remind" not in offers(second)
+    assert "may fit too: remind" in second.messages[-1].text
+
+
+async def test_the_shipped_skill_is_offered_whatever_the_new_skill_is_about(scripted, meaning):
+    await (workspace := scripted("Ok.")).library.index()
+    await workspace.run("Bau mir einen Skill, der aus Nettobeträgen mit einem kleinen Skript Brutto mit 19% rechnet")
+    assert "- extend-remit:" in workspace.model.views[0].messages[-1].text
+
+
 async def test_find_gives_the_companions_too(scripted):
     run = await scripted(call("find", query="unread inbox", kind="tool"), "Ok.", settings=SETTINGS).run("Go")
     assert re.findall(r"(?m)^- (\w+)\(", results(run)[0])[:2] == ["mail_search", "mail_read"]
@@ -71,7 +85,7 @@ def test_an_mcp_tool_comes_with_the_tools_that_its_description_names(root):
 
 def test_examples_and_companions_name_real_tools():
     names = {tool.name for tool in registry.tools()}
-    assert set(load_examples()) - {NO_TOOL} <= names
+    assert set(load_examples()) - {NO_TOOL, "extend-remit"} <= names
     assert {name for tool in registry.tools() for name in tool.companions} <= names
 
 

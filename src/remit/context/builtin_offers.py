@@ -1,6 +1,7 @@
-"""Choose the built-in tools that a request needs, in any language."""
+"""Choose the built-in tools and shipped skills that a request needs, in any language."""
 
 import re
+from dataclasses import replace
 
 from remit.core import registry
 from remit.core.truncate import head_and_tail
@@ -15,6 +16,7 @@ SHARE_OF_BEST = 0.55  # the share of the best tool's score that another needs
 SHARE_OF_NO_TOOL = 0.9  # the same, of the score of the requests that need no tool
 MIN_SCORE = 0.15  # low, since a missing tool costs a step, and a needless one only a few lines
 MIN_SCORE_WHEN_CODING = 0.4  # code has events, messages and jobs of its own
+_WHY = "the request is like its examples"
 _EDGE_CHARS = 300  # a request comes before or after what was pasted with it
 
 
@@ -24,7 +26,7 @@ def choose_built_in_tools(searcher: Searcher, request: str, limit: int, *, is_co
     reasons = {}
     if limit:
         for name in _rank_tools(searcher, head_and_tail(request, _EDGE_CHARS, _EDGE_CHARS), min_score)[:limit]:
-            reasons[name] = "the request is like its examples"
+            reasons[name] = _WHY
         for part in split_request(request):
             for name in _rank_tools(searcher, part, min_score)[:1]:
                 reasons.setdefault(name, f'"{part[:40]}" is like its examples')
@@ -33,6 +35,14 @@ def choose_built_in_tools(searcher: Searcher, request: str, limit: int, *, is_co
     for name in cued:
         reasons.setdefault(name, "the request has a cue for it")
     return hits_for_tools(searcher, reasons)
+
+
+def choose_shipped_skills(searcher: Searcher, request: str, *, is_coding: bool) -> list[Hit]:
+    """Return the shipped skills whose examples fit the request. One that the owner has overridden is left out."""
+    min_score = MIN_SCORE_WHEN_CODING if is_coding else MIN_SCORE
+    names = _rank_tools(searcher, head_and_tail(request, _EDGE_CHARS, _EDGE_CHARS), min_score)
+    skills = [searcher.named("feature", name) for name in names[:2] if searcher.shipped_skill(name)]
+    return [Hit(replace(skill, kind="skill"), 1.0, True, _WHY) for skill in skills if skill]
 
 
 def _rank_tools(searcher: Searcher, text: str, min_score: float) -> list[str]:

@@ -1,6 +1,6 @@
 """Offer a request the few skills and tools that fit it, a line each. The view stays the same size for any library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -12,7 +12,7 @@ from remit.search.companions import add_companions
 from remit.search.example_requests import load_examples
 from remit.search.items import Hit, Item, Kind
 from remit.search.searcher import Searcher
-from remit.search.signatures import find_hints
+from remit.search.signatures import find_hints, strip_hints
 from remit.search.tokenizer import split_request
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs.layout import Layout
@@ -106,6 +106,13 @@ def build_offers(layout: Layout, hits_by_kind: list[list[Hit]], allowance: int) 
                 kept[hit.item.kind].append(hit)
                 hints_given.update(find_hints(hit.item.signature))
     return [_build_offer(layout, kind, hits) for kind, hits in kept.items() if hits]
+
+
+def split_off_known(hits: list[Hit], earlier: Iterable[PromptPart]) -> tuple[list[Hit], list[str]]:
+    """Return the tools whose line is not among the `earlier` parts, and the names of the rest that fit."""
+    offers = strip_hints("\n".join(part.text for part in earlier if part.name == "tools offered")).split("\n")
+    new = [hit for hit in hits if strip_hints(hit.line) not in offers]
+    return new, [hit.item.name for hit in hits if hit.score and hit not in new]
 
 
 def _without_hints(hit: Hit, hints: set[str]) -> Hit:

@@ -80,7 +80,11 @@ def _choose_parts(
     contract = context.run.contract
     share = tool_selection.allowance_share(compaction.window_pressure(recorder.view_builder, context.window))
     offer_tokens = int(share * min(settings.lens.tokens, context.window // 10))
-    offers = tool_selection.build_offers(layout, [hits["skill"], hits["tool"], hits["agent"]], offer_tokens)
+    tools, known_tools = tool_selection.split_off_known(hits["tool"], recorder.view_builder.pieces)
+    offers = tool_selection.build_offers(layout, [hits["skill"], tools, hits["agent"]], offer_tokens)
+    if known_tools:
+        why = "they fit, and their lines are in the view"
+        offers.append(request_context.note_part(layout, "tools-above", why, Trust.MEDIUM, names=", ".join(known_tools)))
     recall_tokens = int(share * min(settings.memory.recall_tokens, context.window // 8))
     notes = keep_permitted(context, hits["note"])
     passages = select_passages(notes, layout, folder, context.trust_in, recall_tokens, context.today)

@@ -4,13 +4,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from remit.context import tool_selection
+from remit.context.builtin_offers import choose_shipped_skills
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.engine.run_context import RunContext
 from remit.engine.tool_reranking import CONSIDERED, rerank
 from remit.guard import grants
 from remit.search.items import PARAGRAPHS, RECALLED, Hit, Kind
-from remit.tools.find_about_remit import as_shipped_skills, search_features
 
 LIBRARY: tuple[Kind, ...] = ("skill", "tool")
 
@@ -39,7 +39,7 @@ async def search_for_request(context: RunContext) -> dict[Kind, list[Hit]]:
         )
         notes = [hit for hit in searcher.search(request, recalled_kinds, 20) if is_relevant(hit)]
         if context.speaks_to_owner and lens.skills:
-            skills += as_shipped_skills(searcher, search_features(searcher, request)[:1])
+            skills += choose_shipped_skills(searcher, request, is_coding=is_coding)
         return {
             "skill": keep_permitted(context, skills),
             "tool": keep_permitted(context, tools),

@@ -1,7 +1,8 @@
 """Score a request against the example requests of the built-in tools, by meaning and by words.
 
-A package lists them in its `examples.md`, under a heading for each tool. Those under "none" need no tool. Meaning
-carries over to languages that have no examples. Words help where the embedding is weak, as on very short requests.
+A package lists them in its `examples.md`, under a heading for each tool. `defaults/examples.md` has those of the
+shipped skills, and under "none" requests that need nothing. Meaning carries over to languages that have no examples.
+Words help where the embedding is weak, as on very short requests.
 """
 
 import math
@@ -13,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from remit.core import registry
 from remit.search.items import content_hash
+from remit.store.fs.layout import DEFAULTS
 
 if TYPE_CHECKING:
     from remit.models.local.embedder import Vector
@@ -27,8 +29,8 @@ _PREFIX_LETTERS = 5  # of a word, so that its inflected forms match
 def load_examples() -> dict[str, list[str]]:
     """Return the example requests of each tool, by its name."""
     examples: dict[str, list[str]] = {}
-    for package in registry.PACKAGES:
-        file = files(package) / "examples.md"
+    for folder in (DEFAULTS, *map(files, registry.PACKAGES)):
+        file = folder / "examples.md"
         if not file.is_file():
             continue
         for section in file.read_text("utf-8").split("## ")[1:]:

@@ -9,6 +9,7 @@ from remit.store.definitions.skills import as_one_line
 _MAX_CHARS = 160
 _MAX_CHARS_WITH_HINTS = 700
 _MAX_CHOICES = 8
+_HINT = re.compile(r" \[[^\[\]\n]+\]")
 
 
 def format_signature(schema: dict[str, Any], *, with_hints: bool) -> str:
@@ -40,7 +41,11 @@ def format_signature(schema: dict[str, Any], *, with_hints: bool) -> str:
 
 def find_hints(signature: str) -> list[str]:
     """Return the hints in a signature, each with its brackets and the space before them."""
-    return re.findall(r" \[[^\[\]]+\]", signature)
+    return _HINT.findall(signature)
+
+
+def strip_hints(text: str) -> str:
+    return _HINT.sub("", text)
 
 
 def _format_argument(name: str, field: dict[str, Any], *, is_required: bool) -> str:
