@@ -211,7 +211,8 @@ async def test_the_phone_is_paired_right_there(root, bot, is_served):
             service.spawn(service.live())
             await pair()
             bot.says("Here: sk-ant-Zk3x9QpL72mAb4C8dE1f")
-            await soon(lambda: any("`remit setup model`" in text for text in bot.texts))
+            await soon(lambda: len(bot.texts) > 1)
+            assert 'set-up step "model"' in bot.texts[1]
     else:
         await pair()
     assert "Unauthorized" in owner.problems[0] and bot.texts[0].startswith("Paired")
@@ -273,7 +274,9 @@ async def test_an_extension_adds_a_step(root, cli, monkeypatch):
     extensions = (*registry.extensions(), Extension("pigeon", make_setup_steps=lambda: [step]))
     monkeypatch.setattr(registry, "extensions", lambda: extensions)
     await Owner({"loft": "roof"}).goes_through(root, "pigeon")
-    assert cli("setup", "--json").json[6] == {"step": "pigeon", "on": True, "state": "A loft"}
+    listed = cli("setup", "--json").json
+    after_phone = listed[[state["step"] for state in listed].index("phone") + 1]
+    assert after_phone == {"step": "pigeon", "on": True, "state": "A loft"}
 
 
 def test_with_no_terminal_nothing_prompts(cli, root):

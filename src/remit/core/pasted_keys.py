@@ -42,7 +42,8 @@ def advise_on_pasted_key(text: str) -> str:
     if not steps:
         return ""
     step = max(steps)
-    place = "use `remit setup`, or Settings in the console"
+    # A phone is not shown the sentence with the command, so the one before it names the step too.
+    place = "It belongs in the set-up. Use `remit setup`, or Settings in the console."
     if step:
-        place = f"use `remit setup {step}`, or /settings#{step} in the console"
-    return f"Your message held a key or password, which the model was not shown. To give it to Remit, {place}."
+        place = f'It belongs in the set-up step "{step}". Use `remit setup {step}`, or /settings#{step} in the console.'
+    return f"Your message held a key or password, which the model was not shown. {place}"
