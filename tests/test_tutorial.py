@@ -13,7 +13,6 @@ REPLIES = (
     "On 31 August 2028.",
     tool("edit", path="notes/prices.md", old="14 euros", new="16 euros"),
     "It is 16 euros now.",
-    '{"kind": "fact"}',  # what the model makes of /remember
     tool("write", path="../hours.md", content=HOURS),
     tool("write", path="outbox/hours.md", content=HOURS),
     "Saved.",
@@ -39,6 +38,6 @@ def test_each_step_prints_what_the_page_shows(cli, root, serve):
             for each in shown.splitlines():
                 assert re.search(f"^{'.*'.join(map(re.escape, each.split('…')))}$", printed, re.M), (each, printed)
     assert len(server.requests) == len(REPLIES)
-    assert "List each job in a puncture and a full service" in str(server.requests[7])
+    assert "List each job in a puncture and a full service" in str(server.requests[6])
     assert "14 euros" in (root / "notes" / "prices.md").read_text()
     assert ((root.parent / "hours.md").exists(), len(list(root.glob("triggers/order-tyres*")))) == (False, 1)
