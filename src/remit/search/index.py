@@ -15,7 +15,7 @@ from typing import Any
 import apsw
 
 from remit.search import note_metadata
-from remit.search.items import CLAIM, KINDS, IndexSource, Item, Kind, UnreadableDocumentError
+from remit.search.items import CLAIM, KINDS, RECALLED, IndexSource, Item, Kind, UnreadableDocumentError
 from remit.search.tokenizer import Term, query_terms, separate_words
 from remit.store.journal.sqlite import connect
 
@@ -174,6 +174,8 @@ class Index:
         if not terms:
             return {}
         table = f"words_{kind}"
+        if kind not in RECALLED:  # a library is mostly in English, where a guessed stem only misleads
+            terms = [Term(term.word, None, False) if term.is_guess else term for term in terms]
         expression = " OR ".join(map(_build_phrase, terms))
         scored = f"SELECT rowid AS id, -bm25({table}, {_BM25_WEIGHTS}) AS score FROM {table} WHERE {table} MATCH ?"
         eligible = f"{_IN_SOURCES} AND (state != 'superseded' OR until > ? AND day <= ?)"

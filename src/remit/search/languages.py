@@ -53,7 +53,8 @@ def find_prefix(word: str, languages: tuple[str, ...]) -> str | None:
         return word if not word.isascii() else None
     lengths = [_count_shared_letters(word, stem) for stem in _stem(word, languages or _load_stop_words())]
     length = min((length for length in lengths if length >= shortest), default=len(word))
-    if length == MIN_PREFIX_CHARS and word[length - 1] == "s":  # the index would take it for an English plural
+    is_weak = length == MIN_PREFIX_CHARS or not languages
+    if is_weak and word[length - 1] == "s":  # the index would take it for an English plural, and shorten it
         length += 1
     return word[:length]
 
