@@ -1,11 +1,13 @@
 """Standing instructions, dated corrections, and listing, retracting and forgetting by talking."""
 
+import asyncio
 import re
 
 import pytest
 from support import agent, at, cast, keep, outcomes, put, recalled, results, seen, trigger, use, views_of
 
 from remit import ScriptedModel, Trust, UsageError, call
+from remit.memory import forget_tool
 
 GERMAN = "Always answer in German."
 PETRA = "My accountant is Petra."
@@ -233,6 +235,21 @@ async def test_forgetting_is_one_approval_and_the_conversation_goes_on_without_t
     assert "Petra" not in sent and "I like tea." in sent and "Wer macht die Steuer?" in sent
     assert not stored_anywhere(root, "Petra")
     workspace.verify()
+
+
+async def test_other_work_goes_on_while_an_erasure_is_planned(scripted, monkeypatch):
+    await keep(scripted(), PETRA)
+    loop = asyncio.get_running_loop()
+    plan_erasure = forget_tool.plan_erasure
+
+    def plan_once_the_loop_has_turned(*arguments, **options):
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result(timeout=30)
+        return plan_erasure(*arguments, **options)
+
+    monkeypatch.setattr(forget_tool, "plan_erasure", plan_once_the_loop_has_turned)
+    workspace = scripted(use("forget", words="Petra"))
+    await workspace.run("Forget my accountant.")
+    assert PETRA in workspace.approvals()[0].preview
 
 
 async def test_forgetting_asks_again_if_the_text_changed_and_a_refusal_erases_nothing(scripted, root):

@@ -1,17 +1,18 @@
 """Briefs come in the owner's language, with facts that no model has touched."""
 
+import asyncio
 import json
 import re
 from datetime import date
 
 import pytest
-from support import Clockwork, call, cast, put, seen, views_of
+from support import Clockwork, call, cast, put, seen, soon, views_of
 
 from remit.core.errors import ModelError
+from remit.engine.language.phrases import Phrase
+from remit.engine.language.wording import LANGUAGE_MARK, Wording
 from remit.routines.briefs import blank_waiting_list
 from remit.routines.due_dates import DueDates
-from remit.routines.phrases import Phrase
-from remit.routines.wording import Wording
 
 GERMAN = {
     "HEADING_DUE": "Fällig",
@@ -81,6 +82,45 @@ async def test_a_standing_instruction_is_enough_and_the_remark_follows_it(owner)
     assert order in views_of(workspace, "briefer")[0].system
     await brief(workspace)
     assert sum("BCP 47" in seen(view) for view in views_of(workspace, "linguist")) == 1
+
+
+DAILY_REMINDER = {"triggers/bins.md": "---\nevery: 1h\nremind: true\n---\nMüll {raus}"}
+
+
+async def ring(clock):
+    await clock.tick(hours=1)
+    return clock.workspace.reminders.ringing()[-1]
+
+
+@pytest.mark.parametrize("order", [None, "Always answer in German."])
+async def test_reminders_follow_the_setting_or_an_instruction_as_briefs_do(owner, root, order):
+    parts = {"main": [call("remember", claim=order, instruction=True), "Gut."], "memory-curator": ModelError("Down.")}
+    workspace = owner("" if order else 'language = "de"', **parts)
+    put(root, DAILY_REMINDER)
+    async with Clockwork(workspace) as clock:
+        if order:
+            assert (await ring(clock)).text == "Reminder: Müll {raus}"
+            await workspace.run(order)
+            await clock.tick(minutes=1)
+        await soon((root / ".remit/phrases/de.json").exists)
+        fired = await ring(clock)
+        assert fired.text == "»Reminder: Müll {raus}"
+        assert list(fired.buttons) == ["»Done", "»Snooze 10 Min.", "»Snooze 1 Std."]
+        assert workspace.reminders.press(fired.buttons["»Snooze 1 Std."]).startswith("»Snoozed until Freitag, 5. März")
+        assert len(translations_asked(workspace)) == 1
+        if order:
+            next(root.glob("memory/instructions/always*.md")).unlink()
+            await clock.tick(minutes=1)
+            await soon(lambda: not workspace._runtime.marks.get(LANGUAGE_MARK))
+            assert (await ring(clock)).text == "Reminder: Müll {raus}"
+
+
+async def test_a_reminder_does_not_wait_for_its_translation(owner, root):
+    workspace = owner(linguist=lambda view: asyncio.Event().wait())
+    put(root, DAILY_REMINDER)
+    async with Clockwork(workspace) as clock:
+        await soon(lambda: translations_asked(workspace))
+        assert (await ring(clock)).text == "⏰ Müll {raus}"
 
 
 @pytest.mark.parametrize("bad", ["Überfällig", "Seit {tag}", "Seit 3 Tagen: {day}", "{day} [x](www.example.org)", 7])

@@ -6,7 +6,7 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from remit.store.config.settings import Settings
+from remit.store.config.settings import Settings, find_locale
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from remit.store.config.settings import Settings
     [(None, "en"), ("de", "de"), ("pt-BR", "pt_BR"), ("pt_br", "pt_BR"), ("de-CH-1996-x-a", "de_CH"), ("qqq", "en")],
 )
 def test_the_closest_locale_is_used(tag, locale):
-    assert str(Settings(language=tag).locale).startswith(locale)
+    assert str(find_locale(Settings(language=tag).language)).startswith(locale)
 
 
 def test_a_name_in_place_of_a_tag_is_refused():

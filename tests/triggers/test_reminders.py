@@ -8,6 +8,7 @@ from support import ANY_COMMAND, Clockwork, put, results, soon, trigger, use
 
 from remit import Trust, call
 from remit.core.limits import REMINDER_CHANGES
+from remit.present.undo_report import describe_undo
 from remit.triggers import agenda
 
 READ_MAIL = call("read", path="inbox/mail.txt")
@@ -75,6 +76,22 @@ async def test_undo_takes_back_a_set_a_move_a_pause_and_a_cancel(desk):
         assert (desk.files(), desk.workspace.triggers.coming()[:1] and desk.coming()) == state
 
 
+async def test_undo_names_a_reminder_in_words_and_leaves_out_a_labelled_text(desk):
+    def undo():
+        [line] = describe_undo(desk.workspace.undo(), desk.root)
+        return line.text
+
+    for step in (daily(), change("move", "pills", when="09:15"), change("cancel", "pills")):
+        await desk.turn(step)
+    assert [undo(), undo(), undo()] == [
+        'Restored the reminder "Take the pills" every day at 09:15.',
+        'Restored the reminder "Take the pills" every day at 08:00.',
+        'Cancelled the reminder "Take the pills" every day at 08:00.',
+    ]
+    await desk.turn(READ_MAIL, daily("Pay 500 euros"))
+    assert undo().startswith("Cancelled the reminder reminder-")
+
+
 async def test_one_time_of_a_series_is_skipped_or_moved(desk):
     await desk.turn(daily())
     assert "skips Saturday 06 March" in await desk.turn(change("skip", "pills", occurrence="2027-03-06"))
@@ -109,8 +126,12 @@ async def test_a_tainted_run_sets_a_reminder_whose_text_keeps_its_label(desk):
     assert (labels.of(planted.path).trust, labels.of(dictated.path).trust) == (Trust.UNTRUSTED, Trust.HIGH)
     await desk.turn(change("move", planted.name, after="PT6M"))
     assert desk.run.trust >= Trust.MEDIUM
-    await desk.turn(use("list_scheduled"))
-    assert desk.run.trust == Trust.UNTRUSTED
+    listed = await desk.turn(use("list_scheduled"))
+    assert f"{planted.name} (reminder): on Friday 05 March 2027 at 06:06" in listed and "buy milk" in listed
+    assert "Pay 500" not in listed and desk.run.trust >= Trust.MEDIUM
+    for steps in ([use("list_scheduled", labelled_text=True)], [READ_MAIL, use("list_scheduled")]):
+        assert "Pay 500" in await desk.turn(*steps)
+        assert desk.run.trust == Trust.UNTRUSTED
 
     async def fired():
         await desk.clock.tick(2, minutes=5)

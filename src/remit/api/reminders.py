@@ -11,13 +11,14 @@ from remit.core import service_address
 from remit.core.base import digest
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.trust import Trust
+from remit.engine.language.wording import Wording, read_wording
 from remit.runtime.run_setup import RunOptions
 from remit.runtime.runner import Runner
 from remit.store.formats import forms
 from remit.store.fs import own_writes, safe_open
 from remit.store.fs.layout import real
 from remit.store.journal.outbox import DESKTOP, TERMINAL
-from remit.triggers import fired_reminders, own_files, reminders, time_arguments
+from remit.triggers import fired_reminders, own_files, reminder_wording, reminders, time_arguments
 from remit.triggers.fired_reminders import FiredReminder
 from remit.triggers.scheduler import Scheduler
 
@@ -40,6 +41,9 @@ class Reminders:
         self._runtime = runtime
         self._scheduler: Scheduler | None = None
 
+    def _wording(self) -> Wording:
+        return read_wording(self._runtime.layout, self._runtime.settings, self._runtime.marks)
+
     def ringing(self) -> list[RingingReminder]:
         """List the reminders of the last hour that are neither done nor snoozed, oldest first."""
         runtime = self._runtime
@@ -48,7 +52,7 @@ class Reminders:
         for fired in reversed(fired_reminders.newest_first(runtime.marks)):
             run = None if fired.answered or now - fired.time > RINGS_FOR else runtime.records.find(fired.run)
             if run and run.answer:
-                buttons = fired_reminders.build_buttons(runtime.settings, run.id)
+                buttons = reminder_wording.build_buttons(self._wording(), run.id)
                 ringing.append(RingingReminder(run.id, run.answer, fired.time, buttons))
         return ringing
 
@@ -69,13 +73,13 @@ class Reminders:
             value: fired
             for fired in fired_reminders.newest_first(runtime.marks)
             if fired.run in button
-            for value in fired_reminders.build_buttons(runtime.settings, fired.run).values()
+            for value in reminder_wording.build_buttons(self._wording(), fired.run).values()
         }
         if button not in known:
             raise NotFoundError("That reminder is too old for its buttons. Ask for a new one.")
         fired = known[button]
         if button.startswith("done"):
-            reply = fired_reminders.format_done(runtime.settings)
+            reply = reminder_wording.format_done(self._wording())
         elif fired.answered:
             raise UsageError("That reminder has been answered already.")
         else:
@@ -101,7 +105,7 @@ class Reminders:
         own_files.note_written(runtime.marks, path.stem, None, data)
         own_writes.leave_receipt(runtime.layout, path, digest(data))
         safe_open.write(path, data)
-        return fired_reminders.format_snoozed(runtime.settings, until)
+        return reminder_wording.format_snoozed(self._wording(), until)
 
     # Firing them without a service.
 

@@ -72,6 +72,7 @@ def host_for(runtime: Runner, run_options: RunOptions) -> TriggerHost:
         runtime.records.find,
         once,
         {},
+        runtime.stores,
     )
     host.routines = build_routines(host, runtime.memory_writer, runtime.stores, opener_for(runtime, run_options.model))
     return host

@@ -29,6 +29,7 @@ from remit.api.run_options import Options
 from remit.api.skill_evolution import Evolution
 from remit.api.task_pools import Tasks
 from remit.api.triggers import Triggers
+from remit.api.undone_reminders import describe_reminders
 from remit.api.waiting import Waiting
 from remit.context.breakdown import Breakdown, build_breakdown
 from remit.core import registry
@@ -372,7 +373,10 @@ class Workspace:
             recorder = runtime.recorder(chosen.contract.folder).load(chosen.id)
             changed = {Path(change.path) for change in recorder.run.changes}
             stopped = [job for path in changed for job in runtime.shells.stop_jobs_with_stand_ins(path)]
+            reminders_before = describe_reminders(runtime, changed)
             report = undo(recorder, runtime.history, runtime.layout.state / "removed" / f"undo-{chosen.id}")
+        report.reminders = {path: reminders_before[path] for path in report.removed if path in reminders_before}
+        report.reminders |= describe_reminders(runtime, report.restored)
         report.stopped_jobs = [job.command for job in stopped]
         return report
 

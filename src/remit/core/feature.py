@@ -81,6 +81,13 @@ PROFILE = Feature(
     page="settings.md",
     step="you",
 )
+LINKED_NOTES = Feature(
+    "linked notes",
+    "Searches and edits a folder of the owner's own notes where it is, such as an Obsidian vault.",
+    "Link my Obsidian vault. Connect my folder of notes.",
+    page="memory.md",
+    step="notes",
+)
 PHONE = Feature(
     "phone chat",
     "Talks with the owner in Telegram on their phone, and sends reminders, briefs, files and approvals there.",
@@ -112,4 +119,4 @@ SERVICE = Feature(
     step="service",
     table="service",
 )
-GENERAL = (MODEL, PROFILE, PHONE, SERVERS, PLUGINS, ROUTINES, SERVICE)
+GENERAL = (MODEL, PROFILE, LINKED_NOTES, PHONE, SERVERS, PLUGINS, ROUTINES, SERVICE)

@@ -4,6 +4,7 @@ Each is a note in `memory/instructions/`. A file there counts only if the journa
 nothing that a file says about itself can make it one.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -79,15 +80,23 @@ def instructions_for(context: RunContext) -> str:
     caller = context.caller
     if caller and (caller.door != "chat" or context.top.run.contract.is_for_outside_caller):
         return ""
+    may_read = context.may_read if caller else None
+    return format_instructions(context.stores, context.recorder.journal, context.today, may_read)
+
+
+def format_instructions(
+    stores: Stores, journal: Journal, today: date, may_read: Callable[[Path], bool] | None = None
+) -> str:
+    """Return the prompt that lists the owner's instructions which hold today, or nothing if there are none."""
     lines = []
-    for instruction in list_instructions(context.stores, context.recorder.journal, context.today):
+    for instruction in list_instructions(stores, journal, today):
         card = instruction.card
-        has_begun = not card.is_still_to_come(context.today)
-        is_readable = not caller or context.may_read(context.layout.root / card.name)
+        has_begun = not card.is_still_to_come(today)
+        is_readable = not may_read or may_read(stores.layout.root / card.name)
         if instruction.is_owners and has_begun and is_readable:
             span = f" ({describe_span(card.day, card.until)})" if card.until else ""
             lines.append(f"- {card.gist}{span}")
-    return prompt(context.layout, "instructions", text="\n".join(lines)) if lines else ""
+    return prompt(stores.layout, "instructions", text="\n".join(lines)) if lines else ""
 
 
 def build_instruction_parts(context: RunContext, *, replacing: bool = False) -> list[PromptPart]:

@@ -12,6 +12,8 @@ from remit.core.events import Status
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.steering_patches import Patches, Proposal
+from remit.engine.language.phrases import Phrase
+from remit.engine.language.wording import Wording
 from remit.engine.run_context import RunContext
 from remit.evolve import cases, confidence, evolution, run_outcomes, subjects
 from remit.evolve.optimizer import SIGNIFICANT
@@ -28,6 +30,18 @@ RUNS_COMPARED = 30  # runs on either side of a change
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """Something that could be better, in words."""
+
+    finding: str
+    text: str  # the finding, and the command that acts on it
+
+
+def _suggest(finding: str, advice: str) -> Suggestion:
+    return Suggestion(finding, f"{finding}: {advice}.")
+
+
+@dataclass(frozen=True)
 class Nomination:
     """A skill or agent that has had enough trouble to be worth improving."""
 
@@ -39,10 +53,12 @@ class Nomination:
     def weight(self) -> int:
         return sum(WEIGHTS[sign] * count for sign, count in self.signs.items())
 
-    def __str__(self) -> str:
+    def describe(self, wording: Wording) -> Suggestion:
+        name = self.subject.name
         signs = ", ".join(f"{count} {sign}" for sign, count in self.signs.most_common())
-        advice = self.obstacle or f"`remit evolve {self.subject.name}` would try to improve it"
-        return f"The {self.subject.kind} {self.subject.name} has had trouble (runs: {signs}): {advice}."
+        phrase = Phrase.SKILL_HAD_TROUBLE if self.subject.kind == "skill" else Phrase.AGENT_HAD_TROUBLE
+        advice = self.obstacle or wording.say(Phrase.COMMAND_IMPROVES, command=f"`remit evolve {name}`")
+        return _suggest(wording.say(phrase, name=name, signs=signs), advice)
 
 
 @dataclass(frozen=True)
@@ -54,12 +70,14 @@ class Regression:
     before: Sequence[bool]
     after: Sequence[bool]
 
+    def describe(self, wording: Wording) -> Suggestion:
+        counts = {"good": sum(self.after), "runs": len(self.after), "was": sum(self.before), "of": len(self.before)}
+        finding = wording.say(Phrase.WORSE_SINCE_PATCH, patch=self.patch, name=self.subject.name, **counts)
+        advice = wording.say(Phrase.COMMAND_REVERTS, command=f"`remit patches revert {self.patch}`")
+        return Suggestion(finding, f"{finding} {advice}")
+
     def __str__(self) -> str:
-        return (
-            f"Since patch {self.patch}, {sum(self.after)} of {len(self.after)} runs of {self.subject.name} went well, "
-            f"against {sum(self.before)} of {len(self.before)} before. "
-            f"`remit patches revert {self.patch}` takes it back."
-        )
+        return self.describe(Wording()).text
 
 
 @dataclass
@@ -172,18 +190,18 @@ class Experience:
                 yield members, runs
 
     def advice(self) -> list[str]:
-        return [*map(str, self.regressions()), *self.lessons()]
+        """Return the regressions and the suggestions, in English."""
+        return [*map(str, self.regressions()), *(suggestion.text for suggestion in self.suggestions(Wording()))]
 
-    def lessons(self) -> list[str]:
-        """Return the suggestions that nobody has acted on, for an owner who may have turned improving off."""
-        skills = (
-            f'You asked {len(group)} times for work like "{inline(group[-1].contract.intent, 80)}": '
-            "`remit triggers run improve` would write a skill for it."
-            for group in self.skill_candidates()
-        )
-        teams = (
-            f"{len(runs)} requests went well when shared among {', '.join(members)}: "
-            f"`remit teams save {runs[-1].id} NAME` would keep that as a team."
-            for members, runs in self.team_candidates()
-        )
-        return [*map(str, self.nominations()), *skills, *teams]
+    def suggestions(self, wording: Wording) -> Iterator[Suggestion]:
+        """Yield the suggestions that nobody has acted on, for an owner who may have turned improving off."""
+        for nomination in self.nominations():
+            yield nomination.describe(wording)
+        for group in self.skill_candidates():
+            request = inline(group[-1].contract.intent, 80)
+            finding = wording.say(Phrase.REPEATED_REQUEST, count=len(group), request=request)
+            yield _suggest(finding, wording.say(Phrase.COMMAND_WRITES_SKILL, command="`remit triggers run improve`"))
+        for members, runs in self.team_candidates():
+            finding = wording.say(Phrase.GOOD_TEAM, count=len(runs), agents=", ".join(members))
+            command = f"`remit teams save {runs[-1].id} NAME`"
+            yield _suggest(finding, wording.say(Phrase.COMMAND_SAVES_TEAM, command=command))

@@ -30,7 +30,7 @@ EXTENSION = Extension(
         Feature(
             "memory",
             "Remembers facts and standing instructions, and searches the owner's notes and past conversations.",
-            "Do you remember things? Use my Obsidian vault.",
+            "Do you remember things?",
             page="memory.md",
             tools=("remember",),
         )

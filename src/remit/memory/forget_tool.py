@@ -34,9 +34,14 @@ async def _plan(arguments: dict[str, Any], tool_context: CallContext) -> Erasure
         raise ToolError("Nothing was erased, since the owner has not seen what the edited call would erase. Ask again.")
     if not (arguments.get("notes") or arguments.get("words")):
         raise ToolError("Give the notes to forget, or some words. The tool memories lists the notes.")
+    return await in_thread(lambda: _find_and_plan(context, arguments))
+
+
+def _find_and_plan(context: RunContext, arguments: dict[str, Any]) -> Erasure:
+    """Find what the arguments name, and plan its erasure. Blocks, since it reads the whole journal and workspace."""
     writer = writer_for(context)
-    await in_thread(lambda: context.searcher.refresh(("note",), context.listener, thorough=False))
-    notes = await in_thread(lambda: [find_named_note(context, writer, name) for name in arguments.get("notes", ())])
+    context.searcher.refresh(("note",), context.listener, thorough=False)
+    notes = [find_named_note(context, writer, name) for name in arguments.get("notes", ())]
     subject = subjects.subject_from_notes(writer, context.searcher, notes)
     if arguments.get("words"):
         try:

@@ -20,10 +20,15 @@ def describe_undo(report: UndoReport, folder: Path) -> list[Line]:
     """Return a line for each thing that was restored, removed or left. Paths are relative to `folder`."""
     moves = {path: origin for path, origin in report.moved_back.items() if path in report.restored}
     vacated = set(moves.values())
+    restored = [path for path in report.restored if path not in moves]
+    removed = [path for path in report.removed if path not in vacated]
+    reminders = report.reminders
     lines = [
+        *(Line(f"Restored the reminder {reminders[path]}.") for path in restored if path in reminders),
+        *(Line(f"Cancelled the reminder {reminders[path]}.") for path in removed if path in reminders),
         *_list_moves(moves, folder),
-        *_list_files("Restored", [path for path in report.restored if path not in moves], folder),
-        *_list_files("Removed", [path for path in report.removed if path not in vacated], folder),
+        *_list_files("Restored", [path for path in restored if path not in reminders], folder),
+        *_list_files("Removed", [path for path in removed if path not in reminders], folder),
         *(Line(text) for text in report.refs),
         *(Line(f"Left {display_path(path, folder)} as it is: {why}.", True) for path, why in report.kept.items()),
     ]

@@ -13,16 +13,16 @@ from remit.core.formatting import dollars
 from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.engine.calls.approvals import list_all_pending
+from remit.engine.language.phrases import Phrase
+from remit.engine.language.wording import Wording
 from remit.engine.run_context import RunContext
-from remit.evolve.candidates import Experience, Regression
+from remit.evolve.candidates import Experience, Suggestion
 from remit.guard.budget import BudgetLevel
 from remit.integrations.calendar import calendars_in
 from remit.integrations.mail import mail_account
 from remit.memory.cleanup import PLANS
 from remit.routines import todos
 from remit.routines.due_dates import DueDates
-from remit.routines.phrases import Phrase
-from remit.routines.wording import Wording
 from remit.store.formats.managed_sections import inline
 from remit.store.fs.files import display_path
 from remit.store.fs.layout import SHEET
@@ -48,6 +48,10 @@ class BriefLine:
     text: str
     trust: Trust = Trust.MEDIUM
     on_phone: str | None = None  # takes the place of a text that names a terminal command
+
+
+def _as_line(suggestion: Suggestion) -> BriefLine:
+    return BriefLine(suggestion.text, on_phone=suggestion.finding)
 
 
 def titled_list(wording: Wording, title: Phrase, items: Sequence[BriefLine]) -> list[BriefLine]:
@@ -78,7 +82,7 @@ class BriefFacts:
         self.now = context.now
         self.today = context.today
         self._problems: list[BriefLine] = []
-        self._life = Experience.of(context)
+        self._experience = Experience.of(context)
         self._todos: list[todos.Todo] = []
         self._triggers = TriggerCache(host.layout).all(context.settings).values()
 
@@ -243,7 +247,8 @@ class BriefFacts:
 
     def problems(self) -> list[BriefLine]:
         """List what needs a look. Call this last, because it includes the facts that could not be gathered."""
-        lines = [*self._problems, *map(self._describe_regression, self._life.regressions())]
+        lines = list(self._problems)
+        lines += [_as_line(regression.describe(self.wording)) for regression in self._experience.regressions()]
         for linked in self._host.layout.linked:
             if not linked.is_available:
                 lines.append(BriefLine(self._say(Phrase.FOLDER_UNAVAILABLE, folder=inline(str(linked.path)))))
@@ -261,30 +266,8 @@ class BriefFacts:
                 lines.append(BriefLine(f"{text} (`remit triggers show {name}`)", on_phone=text))
         return lines
 
-    def _describe_regression(self, regression: Regression) -> BriefLine:
-        after, before = regression.after, regression.before
-        counts = {"good": sum(after), "runs": len(after), "was": sum(before), "of": len(before)}
-        text = self._say(Phrase.WORSE_SINCE_PATCH, patch=regression.patch, name=regression.subject.name, **counts)
-        advice = self._say(Phrase.COMMAND_REVERTS, command=f"`remit patches revert {regression.patch}`")
-        return BriefLine(f"{text} {advice}", on_phone=text)
-
-    def lessons(self) -> list[BriefLine]:
-        """List the suggestions that nobody has acted on, for an owner who may have turned improving off."""
-        lessons = []
-        for nomination in self._life.nominations():
-            subject = nomination.subject
-            signs = ", ".join(f"{count} {sign}" for sign, count in nomination.signs.most_common())
-            phrase = Phrase.SKILL_HAD_TROUBLE if subject.kind == "skill" else Phrase.AGENT_HAD_TROUBLE
-            advice = nomination.obstacle or self._say(Phrase.COMMAND_IMPROVES, command=f"`remit evolve {subject.name}`")
-            lessons.append((self._say(phrase, name=subject.name, signs=signs), advice))
-        for group in self._life.skill_candidates():
-            text = self._say(Phrase.REPEATED_REQUEST, count=len(group), request=inline(group[-1].contract.intent, 80))
-            lessons.append((text, self._say(Phrase.COMMAND_WRITES_SKILL, command="`remit triggers run improve`")))
-        for members, runs in self._life.team_candidates():
-            text = self._say(Phrase.GOOD_TEAM, count=len(runs), agents=", ".join(members))
-            command = f"`remit teams save {runs[-1].id} NAME`"
-            lessons.append((text, self._say(Phrase.COMMAND_SAVES_TEAM, command=command)))
-        return [BriefLine(f"{text}: {advice}.", on_phone=text) for text, advice in lessons]
+    def suggestions(self) -> list[BriefLine]:
+        return [_as_line(suggestion) for suggestion in self._experience.suggestions(self.wording)]
 
     def _name_state(self, state: str) -> str:
         return self._say(Phrase[f"ACTIONS_{state.upper()}"])

@@ -9,12 +9,13 @@ from typing import Any
 from remit.core import events as ev
 from remit.core import registry
 from remit.core.trust import Trust
+from remit.engine.language.linguist import load_wording
+from remit.engine.language.phrases import Phrase
+from remit.engine.language.wording import Wording
 from remit.engine.run_context import RunContext
 from remit.memory.cleanup import PLANS
 from remit.routines.brief_data import BriefFacts, BriefLine
-from remit.routines.phrases import Phrase
 from remit.routines.remark import MAX_REMARK_CHARS, ask_for_remark
-from remit.routines.wording import Wording, load_wording
 from remit.store.formats.managed_sections import ManagedSection, inline
 from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open
@@ -95,7 +96,7 @@ async def write_weekly_review(host: TriggerHost, context: RunContext, inputs: Ma
     footer = [
         *facts.section(Phrase.HEADING_DONE_BY_ASSISTANT, facts.run_counts(start, by_skill=True)),
         *facts.section(Phrase.HEADING_PROBLEMS, facts.problems()),
-        *facts.section(Phrase.HEADING_SUGGESTIONS, facts.lessons()),
+        *facts.section(Phrase.HEADING_SUGGESTIONS, facts.suggestions()),
         *facts.spending(Phrase.SPENT_BY_WEEK, week=(start, facts.now), before=(start - timedelta(7), start)),
     ]
     remark = await _ask_for_remark(context, wording, inputs, body)

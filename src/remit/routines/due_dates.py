@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from datetime import date
 
-from remit.routines.phrases import Phrase
-from remit.routines.wording import ENGLISH, Wording
+from remit.engine.language.phrases import Phrase
+from remit.engine.language.wording import ENGLISH, Wording
 from remit.store.config.settings import find_locale
 from remit.store.formats.dates import date_in
 

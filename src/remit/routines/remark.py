@@ -4,11 +4,12 @@ import re
 
 from remit.context.escaping import quote_in_prompt
 from remit.core.errors import ModelError
+from remit.engine.language.linguist import ask_linguist
+from remit.engine.language.wording import Wording
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
 from remit.engine.spending import OverBudget
 from remit.engine.standing_instructions import instructions_for
-from remit.routines.wording import Wording, ask_linguist
 from remit.store.definitions.artifacts import prompt
 
 MAX_REMARK_CHARS = 400

@@ -19,6 +19,9 @@ from remit.core.tool import parameters
 from remit.core.truncate import head_and_tail
 from remit.core.trust import Trust
 from remit.core.view import Call
+from remit.engine.language.linguist import load_wording
+from remit.engine.language.phrases import Phrase
+from remit.engine.language.wording import Wording
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
@@ -28,8 +31,6 @@ from remit.guard.schemas import find_mismatch
 from remit.integrations.mail import mail_account
 from remit.integrations.mail.settings import Mail
 from remit.routines.brief_data import BriefLine, titled_list
-from remit.routines.phrases import Phrase
-from remit.routines.wording import Wording, load_wording
 from remit.store.definitions.artifacts import prompt
 from remit.store.formats import forms
 from remit.store.formats.managed_sections import inline

@@ -40,6 +40,7 @@ class WorkspaceFeatures:
         return [
             *states,
             _connected(feature.ROUTINES, self._running_routines(), most=None),
+            FeatureState(feature.LINKED_NOTES, bool(self.services.layout.linked)),
             FeatureState(feature.SERVICE, self.services.leases.held(service_address.LEASE)),
             FeatureState(feature.MODEL, True),
             FeatureState(feature.PROFILE, True),

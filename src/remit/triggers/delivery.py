@@ -10,7 +10,7 @@ from remit.store.fs import safe_open
 from remit.store.fs.files import expand_home
 from remit.store.fs.layout import real
 from remit.store.journal.outbox import OWNER, Message
-from remit.triggers import fired_reminders
+from remit.triggers import fired_reminders, reminder_wording
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import TriggerHost
 from remit.triggers.schema import NOWHERE, is_file_destination
@@ -25,7 +25,7 @@ def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
     message = Message(text=text, about=trigger.name, trust=run.trust, run=run.id)
     if is_reminder and OWNER in trigger.heading.deliver:
         fired_reminders.note(host.marks, run.id, trigger.name, host.clock())
-        buttons = fired_reminders.build_buttons(host.settings(), run.id)
+        buttons = reminder_wording.build_buttons(host.wording(), run.id)
         # In Markdown, a stranger's text could hide where a link leads.
         message = message.model_copy(update={"buttons": buttons, "verbatim": run.trust < Trust.MEDIUM})
     for destination in trigger.heading.deliver:

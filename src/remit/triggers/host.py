@@ -11,6 +11,8 @@ from remit.core.events import Stopped
 from remit.core.run import Run
 from remit.core.trust import Trust
 from remit.engine.changes.apply_staged import StagedCommit
+from remit.engine.file_change_stores import Stores
+from remit.engine.language.wording import Wording, read_wording
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.guard.labels import Labels
@@ -55,6 +57,7 @@ class TriggerHost:
     find: Callable[[str], Run | None]
     start_or_resume: RunOnce
     routines: Mapping[str, Routine]
+    stores: Stores
 
     @cached_property
     def marks(self) -> KeyValueStore:
@@ -67,6 +70,9 @@ class TriggerHost:
     @cached_property
     def messages(self) -> Outbox:
         return Outbox(self.journal)
+
+    def wording(self) -> Wording:
+        return read_wording(self.layout, self.settings(), self.marks)
 
     def tell(self, key: str, text: str, about: str, trust: Trust = Trust.MEDIUM) -> None:
         """Send the owner a message, once for each key. `trust` is that of whatever the text quotes."""

@@ -20,7 +20,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
 from remit.store.fs.files import describe_error
 from remit.store.journal.firings import Firing, FiringOutcome
-from remit.triggers import conditions, delivery, file_watch, fired_reminders, pausing
+from remit.triggers import conditions, delivery, file_watch, pausing, reminder_wording
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import BuiltinJob, TriggerHost
 
@@ -146,18 +146,18 @@ def _choose_job(host: TriggerHost, trigger: Trigger, firing: Firing, *, is_resum
     if trigger.heading.script:
         return partial(_run_script_job, host, trigger, firing.given, is_resumed)
     if trigger.heading.remind:
-        return partial(_run_reminder_job, firing.given.get("due"))
+        return partial(_run_reminder_job, host, firing.given.get("due"))
     routine = trigger.heading.routine
     if routine:
         return lambda context: host.routines[routine](context, firing.given | {"wish": trigger.body})
     return None
 
 
-async def _run_reminder_job(due: str | None, context: RunContext) -> None:
+async def _run_reminder_job(host: TriggerHost, due: str | None, context: RunContext) -> None:
     missed = None
     if due and context.now.timestamp() - datetime.fromisoformat(due).timestamp() > LATE_SECONDS:
         missed = context.settings.local(datetime.fromisoformat(due))
-    text = fired_reminders.format_text(context.settings, context.run.contract.intent, missed)
+    text = reminder_wording.format_text(host.wording(), context.run.contract.intent, missed)
     context.recorder.record(ev.Concluded(text=text))
 
 

@@ -9,6 +9,7 @@ from remit.core.formatting import one_line
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.engine.calls.tool_context import CallContext, engine_tool
+from remit.store.definitions.artifacts import prompt
 from remit.store.formats import front_matter
 from remit.store.formats.merge import lines_of
 from remit.store.journal.firings import Firings
@@ -39,6 +40,7 @@ async def _list(arguments: dict[str, Any], tool_context: CallContext) -> Output:
         raise ToolError("Only the owner is told what is scheduled.")
     coming, others, sources = [], [], []
     trust = Trust.HIGH
+    shows_labelled = arguments.get("labelled_text") or agenda.context.run.trust < Trust.MEDIUM
     for trigger in agenda.triggers.values():
         if trigger.problem:
             others.append(
@@ -48,10 +50,14 @@ async def _list(arguments: dict[str, Any], tool_context: CallContext) -> Output:
         times = agenda.next_times(trigger, 1)
         if trigger.timing and not times:
             continue
-        if agenda.trust_of(trigger) < Trust.MEDIUM:
-            sources.append(str(trigger.path))
-        trust = min(trust, agenda.trust_of(trigger))
-        line = _describe_entry(agenda, trigger)
+        is_labelled = agenda.trust_of(trigger) < Trust.MEDIUM
+        if is_labelled and not shows_labelled:
+            line = _describe_without_text(agenda, trigger)
+        else:
+            line = _describe_entry(agenda, trigger)
+            trust = min(trust, agenda.trust_of(trigger))
+            if is_labelled:
+                sources.append(str(trigger.path))
         if times and not agenda.is_paused(trigger):
             coming.append((times[0], line))
         else:
@@ -63,10 +69,21 @@ async def _list(arguments: dict[str, Any], tool_context: CallContext) -> Output:
 
 def _describe_entry(agenda: Agenda, trigger: Trigger) -> str:
     spec = trigger.heading
+    what = one_line(spec.description or trigger.body or spec.script or "", 160)
+    return f'{_format_heading(agenda, trigger)}: "{what}" {agenda.describe_when(trigger, 1)}'
+
+
+def _describe_without_text(agenda: Agenda, trigger: Trigger) -> str:
+    """Describe a labelled trigger by its name and times alone. A watch's patterns are text too."""
+    when = agenda.describe_when(trigger, 1) if trigger.timing else "at no set time"
+    return f"{_format_heading(agenda, trigger)}: {when}. {prompt(agenda.layout, 'scheduled-text-hidden')}"
+
+
+def _format_heading(agenda: Agenda, trigger: Trigger) -> str:
+    spec = trigger.heading
     kind = "reminder" if spec.remind else "routine" if spec.routine else "script" if spec.script else "task"
     state = ", off" if agenda.is_paused(trigger) else ""
-    what = one_line(spec.description or trigger.body or spec.script or "", 160)
-    return f'- {trigger.name} ({kind}{state}): "{what}" {agenda.describe_when(trigger, 1)}'
+    return f"- {trigger.name} ({kind}{state})"
 
 
 async def _change(arguments: dict[str, Any], tool_context: CallContext) -> Output:
@@ -265,7 +282,7 @@ LIST_SCHEDULED = Tool(
     "List the reminders, scheduled tasks and routines, with their next times."
     "\n\nWhat reminders do I have? What is scheduled? Show my alarms and recurring jobs."
     " When does my morning brief come?",
-    parameters({}),
+    parameters({}, {"labelled_text": {"type": "boolean", "description": "Also show texts that others wrote."}}),
     Effect.NONE,
     engine_tool(_list),
 )

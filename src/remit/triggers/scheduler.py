@@ -14,7 +14,7 @@ from remit.store.fs.files import describe_error, version
 from remit.store.journal.clock_changes import SLACK
 from remit.store.journal.firings import Firing
 from remit.store.journal.leases import LeaseTakenError
-from remit.triggers import conditions, file_watch, own_files, pausing, runner
+from remit.triggers import conditions, file_watch, own_files, pausing, reminder_wording, runner
 from remit.triggers.cursors import Cursor, explain_too_late, load_cursor, save_cursor
 from remit.triggers.definitions import Trigger, TriggerCache
 from remit.triggers.host import HasMarks, TriggerHost
@@ -25,6 +25,7 @@ PAUSE_AFTER_FAILURE = timedelta(minutes=1)  # before a watch offers the same fil
 REMOVAL_GRACE = timedelta(minutes=10)  # an editor or git may take a file away for a moment
 _PAUSE_AFTER_OUTCOME = {"failed": PAUSE_AFTER_FAILURE, "capped": runner.PAUSE_WHILE_CAPPED}
 _IDLE_RECHECK = timedelta(minutes=1)
+_WORDING_RECHECK = timedelta(minutes=1)
 _PAUSED_WATCH_RECHECK = timedelta(seconds=10)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _LONG_AGO = datetime(1970, 1, 2, tzinfo=UTC)
@@ -76,6 +77,8 @@ class Scheduler:
         self._missing_since: dict[str, datetime] = {}  # for triggers that have open firings but no file
         self._closing = False
         self._last_tick = _LONG_AGO
+        self._wording_checked = _LONG_AGO
+        self._translating: asyncio.Task[None] | None = None
 
     async def tick(self) -> None:
         """Reload the triggers, queue what is due, and start or settle the open firings."""
@@ -97,6 +100,15 @@ class Scheduler:
                 state.next_check = now + PAUSE_AFTER_FAILURE
                 self._report_problem(state.trigger, f"{state.trigger.path}: {describe_error(error)}")
         self._advance_open_firings(triggers, now)
+        if any(trigger.heading.remind for trigger in triggers.values()):
+            self._start_translating(now)
+
+    def _start_translating(self, now: datetime) -> None:
+        """Keep the reminders' phrases in the owner's language, in a task that no firing waits for."""
+        is_busy = self._translating and not self._translating.done()
+        if not (is_busy or self._closing) and abs(now - self._wording_checked) >= _WORDING_RECHECK:
+            self._wording_checked = now
+            self._translating = asyncio.create_task(reminder_wording.translate_ahead(self._host))
 
     async def settled(self) -> None:
         """Wait until every firing that has been started has stopped."""
@@ -108,6 +120,9 @@ class Scheduler:
         self._closing = True
         for task in self._tasks.values():
             task.cancel()
+        if self._translating:
+            self._translating.cancel()
+            await asyncio.wait([self._translating])
         await self.settled()
 
     def _state_for(self, trigger: Trigger, now: datetime) -> _TriggerState:

@@ -33,6 +33,7 @@ class UndoReport:
     copies: Path | None = None  # of the files as they were before this
     uncovered: int = 0  # commands that may have done what undo does not see
     stopped_jobs: list[str] = field(default_factory=list)  # commands that used a secret file which was restored
+    reminders: dict[Path, str] = field(default_factory=dict)  # those of the files that are reminders, in words
 
 
 def undo(recorder: Recorder, history: History, aside: Path) -> UndoReport:

@@ -382,11 +382,6 @@ class Settings(Section):
         return datetime.now(UTC).astimezone().tzinfo or UTC
 
     @property
-    def locale(self) -> "Locale":
-        """The owner's way of writing dates and numbers. The first use imports Babel."""
-        return find_locale(self.language)
-
-    @property
     def credentials(self) -> list[str]:
         """The values that must be masked wherever they turn up."""
         values = [self.cluster.api_key, self.cluster.database]

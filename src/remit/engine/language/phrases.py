@@ -1,4 +1,4 @@
-"""The fixed phrases of briefs. A model translates them, and code fills in the placeholders."""
+"""The fixed phrases of briefs and reminders. A model translates them, and code fills in the placeholders."""
 
 from enum import Enum
 
@@ -83,6 +83,12 @@ class Phrase(Enum):
     BUDGET_YELLOW = "The budget is Yellow: no large model, and half as many calls at once."
     BUDGET_ORANGE = "The budget is Orange: the small model, one call at a time, and no escalation."
     BUDGET_RED = "The budget is Red: only work that is marked critical."
+
+    REMINDER = "Reminder: {text}"
+    REMINDER_IS_LATE = "This was due on {time}."
+    REMINDER_BUTTON_DONE = "Done"
+    REMINDER_BUTTON_SNOOZE = "Snooze {length}"
+    REMINDER_IS_SNOOZED = "Snoozed until {time}."
 
     ONE_OTHER_MAIL = "{count} more needs nothing from you."
     OTHER_MAILS = "{count} more need nothing from you."
