@@ -4,9 +4,10 @@ import asyncio
 from datetime import timedelta
 
 import pytest
-from support import ANY_COMMAND, Clockwork, put, results, soon, trigger, use
+from support import ANY_COMMAND, Clockwork, put, results, seen, soon, trigger, use
 
 from remit import Trust, call
+from remit.core.conversation import handle_of
 from remit.core.limits import REMINDER_CHANGES
 from remit.present.undo_report import describe_undo
 from remit.triggers import agenda
@@ -292,3 +293,72 @@ async def test_a_series_that_was_set_with_no_service_running_makes_up_for_its_fi
     desk.clock.now += timedelta(hours=5)
     async with desk.clock:
         assert desk.clock.told() == ["Reminder: Take the pills (This was due on Friday 05 March 2027 at 08:00.)"]
+
+
+async def fire(desk, *replies):
+    """Let an hour pass, and return the first request of the run that fires."""
+    desk._replies = list(replies)
+    views = desk.workspace.model.views
+    first = len(views)
+    await desk.clock.tick(hours=1)
+    return seen(views[first])
+
+
+@pytest.mark.alters_record
+async def test_a_trigger_is_told_what_it_last_delivered_until_that_is_forgotten(desk):
+    put(desk.root, trigger("price", "every: 1h", "Watch the price."))
+    async with desk.clock:
+        assert "last sent" not in await fire(desk, "Arabica is at 8.20.")
+        await fire(desk, "NOTHING")
+        request = await fire(desk, "NOTHING")
+        assert "Arabica is at 8.20." in request and "2027-03-05 07:00" in request
+        memory = desk.workspace.memory
+        memory.forget(memory.erasure("Arabica", every=True))
+        assert "Arabica" not in await fire(desk, "NOTHING")
+
+
+async def test_a_tainted_delivery_taints_only_the_run_that_reads_it_and_not_for_ever(desk):
+    put(desk.root, trigger("price", "every: 1h", "Watch the price."))
+    async with desk.clock:
+        await fire(desk, READ_MAIL, "It is 500.")
+        request = await fire(desk, "NOTHING")
+        assert "It is 500." not in request and desk.workspace.runs()[0].trust >= Trust.MEDIUM
+        read_last = call("read", path=handle_of("It is 500."))
+        assert handle_of("It is 500.") in await fire(desk, read_last, READ_MAIL, "It is 600.")
+        assert handle_of("It is 600.") in await fire(desk, call("read", path=handle_of("It is 600.")), "Still.")
+        run = desk.workspace.runs()[0]
+        assert "It is 600." in results(run)[0] and run.trust == Trust.UNTRUSTED
+        request = await fire(desk, "NOTHING")
+        assert "last sent" in request and handle_of("Still.") not in request
+
+
+async def test_an_alert_stops_once_it_has_told_the_owner(desk):
+    await desk.turn(use("schedule", task="Watch the price", after="PT1H", rrule="FREQ=HOURLY", until_told=True))
+    assert "Stops: after it has told you once" in desk.workspace.triggers.card(desk.run.patches[0]).text
+    desk.workspace.oversight.accept(desk.run.patches[0])
+    async with desk.clock:
+        await fire(desk, "NOTHING")
+        await fire(desk, "It is over 8.")
+        await desk.clock.tick(3, hours=1)
+        alert, notice = desk.clock.told()
+        assert alert == "It is over 8." and "is now off" in notice
+        await desk.turn(change("resume", "price"))
+        assert "It is over 8." in await fire(desk, "NOTHING")
+
+
+async def test_the_owner_has_a_brief_or_a_task_run_now_and_nobody_else_does(desk):
+    put(desk.root, trigger("tides", "schedule: 0 3 * * *\ndeliver: none") | trigger("new", "every: 1h\npaused: true"))
+    assert "remit triggers run tides" in await desk.turn(change("run", "tides"))
+    async with desk.clock:
+        assert "/new" in await desk.turn(READ_MAIL, change("run", "tides"))
+        assert "never been on" in await desk.turn(change("run", "new"))
+        assert "running already" in await desk.turn(change("run", "tides"), change("run", "tides"))
+        await fire(desk, change("run", "morning-brief"), "High at noon.")
+        assert "Only the owner" in results(desk.workspace.runs()[0])[0]
+        await desk.turn(change("run", "tides"))
+        await fire(desk, "NOTHING")
+        assert desk.clock.told() == ["High at noon.", "tides ran, and has nothing to report."]
+        await desk.turn(change("run", "morning brief"))
+        await desk.clock.tick()
+        assert (desk.clock.outcomes("morning-brief"), len(desk.clock.told())) == (["done"], 1)
+    assert desk.workspace.triggers.standing("morning-brief").paused and not desk.run.patches

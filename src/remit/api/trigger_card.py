@@ -25,7 +25,7 @@ from remit.triggers.schema import NOWHERE, WHEN_KEYS, is_file_destination
 _SHOWN_TIMES = 3
 # The keys that the card's own lines give in full. Any other key is listed as it is written.
 _WORDED_KEYS = {*WHEN_KEYS, "start", "timezone", "remind", "routine", "script", "agent", "tools", "folder", "deliver"}
-_WORDED_KEYS |= {"paused", "switched"}
+_WORDED_KEYS |= {"paused", "switched", "until_told"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ def _describe(runtime: Runner, trigger: Trigger, file: front_matter.ParsedMarkdo
     if file.body.strip():
         lines.append(f"{'Reminder' if spec.remind else 'What'}: {_indent(file.body.strip())}")
     lines.append(f"When: {_describe_when(runtime, trigger)}")
+    if spec.until_told:
+        lines.append("Stops: after it has told you once")
     if spec.paused:
         lines.append("State: off, until you turn it on")
     uses_model = not (spec.remind or spec.script)

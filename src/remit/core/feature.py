@@ -23,6 +23,7 @@ class Feature:
     command: str | None = None  # what sets it up, if no step does
     table: str | None = None  # of `remit.toml`
     is_set_up: Callable[[Any], object] = bool  # takes the extension's config
+    in_chat: str = ""  # a sentence on what the model can do about it without any set-up
 
     @property
     def how_to_set_up(self) -> str:
@@ -49,11 +50,12 @@ class FeatureState:
         """The line that tells a model what it is, how it stands, and what the owner can do about that."""
         feature = self.feature
         if not self.is_on:
-            return f"- {self.title}: {feature.about} Not set up. To turn it on, {feature.how_to_set_up}."
+            line = f"- {self.title}: {feature.about} Not set up. To turn it on, {feature.how_to_set_up}."
+            return f"{line} {feature.in_chat}".rstrip()
         line = f"- {self.title}: {feature.about} Ready."
         if feature.how_to_set_up:
             line += f" To change it, {feature.how_to_set_up}."
-        return line
+        return f"{line} {feature.in_chat}".rstrip()
 
 
 class FeatureStates(Protocol):
@@ -110,6 +112,7 @@ ROUTINES = Feature(
     "Turn on the morning brief. Give me a daily summary. Triage my inbox by yourself.",
     page="routines.md",
     step="routines",
+    in_chat="Or do it here with change_scheduled: resume turns one on, and run sends a brief now, even if it is off.",
 )
 SERVICE = Feature(
     "background service",

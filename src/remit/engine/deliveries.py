@@ -21,6 +21,7 @@ from remit.core.tool import Output
 from remit.core.truncate import clip
 from remit.core.trust import Trust
 from remit.core.view import PromptPart
+from remit.engine import last_delivery
 from remit.engine.changes.steering_patches import OWNER
 from remit.engine.run_context import RunContext
 from remit.guard import grants
@@ -83,7 +84,7 @@ def mark_told(context: RunContext, news: News) -> None:
 def read_delivery(context: RunContext, handle: str) -> Output | None:
     """Return the delivered text that a handle names, at its own trust."""
     if not _is_owners_turn(context):
-        return None
+        return last_delivery.read(context, handle)
     for copy in reversed(Outbox(context.recorder.journal).kept(context.recorder.clock() - COPIES_KEPT)):
         if handle_of(copy.message.text) == handle:
             return Output(copy.message.text, trust=_trust_of(copy), sources=(describe_delivery(copy),))

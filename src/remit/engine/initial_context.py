@@ -16,7 +16,7 @@ from remit.core.threads import in_thread
 from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.core.view import PromptPart
-from remit.engine import conversation_claims, deliveries, standing_instructions
+from remit.engine import conversation_claims, deliveries, last_delivery, standing_instructions
 from remit.engine.compaction import describe_features, update_system_prompt
 from remit.engine.request_search import LIBRARY, keep_permitted, rerank_library, search_for_request
 from remit.engine.run_context import RunContext
@@ -45,8 +45,11 @@ async def record_initial_context(context: RunContext) -> None:
         for kind in LIBRARY:
             hits[kind] = await rerank_library(context, kind, hits[kind])
     hook_parts = await _run_session_start_hooks(context)
+    leading_parts = (*hook_parts, *last_delivery.build_parts(context))
     news = deliveries.gather_news(context)
-    _record_context(context, (*hook_parts, *_choose_parts(context, hits, project_parts), *(news.parts if news else ())))
+    _record_context(
+        context, (*leading_parts, *_choose_parts(context, hits, project_parts), *(news.parts if news else ()))
+    )
     if news:
         deliveries.mark_told(context, news)
 

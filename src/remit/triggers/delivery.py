@@ -4,6 +4,7 @@ import re
 
 from remit.core.run import Run
 from remit.core.trust import Trust
+from remit.engine import last_delivery
 from remit.engine.changes.outbox_files import with_outbox_files
 from remit.store.formats.merge import encode_like, lines_of
 from remit.store.fs import safe_open
@@ -16,19 +17,25 @@ from remit.triggers.host import TriggerHost
 from remit.triggers.schema import NOWHERE, is_file_destination
 
 
-def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
-    """Deliver a run's answer once to each destination, however often this is called."""
+def deliver(host: TriggerHost, trigger: Trigger, run: Run, asked_in: str | None = None) -> bool:
+    """Deliver a run's answer once to each destination, however often this is called. Return whether there was one.
+
+    `asked_in` is the channel in which the owner asked for this run. It takes the place of their usual ones.
+    """
     text = (run.answer or "").strip()
     is_reminder = trigger.heading.remind
     if not is_reminder and (not text or re.fullmatch(r"\W*NOTHING\W*", text, re.I)):
-        return
+        return False
     message = Message(text=text, about=trigger.name, trust=run.trust, run=run.id)
     if is_reminder and OWNER in trigger.heading.deliver:
         fired_reminders.note(host.marks, run.id, trigger.name, host.clock())
         buttons = reminder_wording.build_buttons(host.wording(), run.id)
         # In Markdown, a stranger's text could hide where a link leads.
         message = message.model_copy(update={"buttons": buttons, "verbatim": run.trust < Trust.MEDIUM})
-    for destination in trigger.heading.deliver:
+    destinations = list(trigger.heading.deliver)
+    if asked_in:
+        destinations = [asked_in, *(name for name in destinations if name not in (OWNER, asked_in))]
+    for destination in destinations:
         if is_file_destination(destination):
             _append_to_file(host, trigger, run, destination, text)
         elif destination != NOWHERE:
@@ -36,6 +43,8 @@ def deliver(host: TriggerHost, trigger: Trigger, run: Run) -> None:
             is_chat = destination in chats or (destination == OWNER and bool(chats))
             sent = with_outbox_files(host.layout, run, message) if is_chat else message
             host.messages.post(destination, run.id, sent, host.clock())
+    last_delivery.note_delivered(host.marks, trigger.name, run.id)
+    return True
 
 
 def _append_to_file(host: TriggerHost, trigger: Trigger, run: Run, destination: str, text: str) -> None:

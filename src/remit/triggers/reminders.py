@@ -76,6 +76,7 @@ async def _schedule(arguments: dict[str, Any], tool_context: CallContext) -> Out
     if not task.strip():
         raise ToolError("task is empty.")
     meta = _build_time_keys(agenda, arguments)
+    meta["until_told"] = arguments.get("until_told") or None
     meta["folder"] = None if context.folder == context.layout.root else str(context.folder)
     data = forms.to_markdown(meta, task)
     draft = agenda.load_draft(choose_path(agenda.folder, meta, task, context.run.trust), data)
@@ -160,7 +161,13 @@ SCHEDULE = Tool(
     "schedule",
     "Have a task done later or regularly, and its result sent to the owner."
     "\n\nA recurring job: every day, morning, hour or week; daily, weekly, cron.",
-    parameters({"task": {"type": "string", "description": "Complete in itself."}}, TIME_ARGUMENTS),
+    parameters(
+        {"task": {"type": "string", "description": "Complete in itself."}},
+        {
+            **TIME_ARGUMENTS,
+            "until_told": {"type": "boolean", "description": "For an alert: stop after its first message."},
+        },
+    ),
     Effect.NONE,
     engine_tool(_schedule),
 )

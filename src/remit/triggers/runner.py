@@ -18,14 +18,22 @@ from remit.core.view import PromptPart
 from remit.engine.recorder import id_for
 from remit.engine.run_context import RunContext
 from remit.engine.stop import failed
+from remit.store.definitions.artifacts import prompt
 from remit.store.fs.files import describe_error
 from remit.store.journal.firings import Firing, FiringOutcome
+from remit.store.journal.outbox import Message
 from remit.triggers import conditions, delivery, file_watch, pausing, reminder_wording
 from remit.triggers.definitions import Trigger
 from remit.triggers.host import BuiltinJob, TriggerHost
 
 PAUSE_WHILE_CAPPED = timedelta(minutes=15)
 LATE_SECONDS = 120.0  # after its time, from which a firing counts as missed
+ASKED_IN = "asked_in"  # in a firing's `given`: the channel in which the owner asked for it
+_WHY_NO_RESULT = {
+    "declined": "{name} found nothing new to work on.",
+    "capped": "{name} did not run, since a spending cap is used up.",
+    "failed": "{name} failed. In a terminal, `remit triggers show {name}` says why.",
+}
 _RESUMABLE = (Status.RUNNING, Status.INTERRUPTED, Status.CANCELLED)
 
 
@@ -72,9 +80,15 @@ def settle(host: TriggerHost, trigger: Trigger, firing: Firing, run: Run) -> Fir
     """Deliver and record the outcome of a run that has stopped, here or after an approval anywhere."""
     if run.status is Status.DONE:
         try:
-            delivery.deliver(host, trigger, run)
+            has_delivered = delivery.deliver(host, trigger, run, firing.given.get(ASKED_IN))
         except (RemitError, OSError) as error:
             return close(host, trigger, firing, "failed", f"Its result could not be delivered: {describe_error(error)}")
+        if not has_delivered:
+            _answer_asker(host, trigger, firing, f"{trigger.name} ran, and has nothing to report.")
+        elif trigger.heading.until_told:
+            pausing.set_paused(host, trigger, True)
+            text = f"{trigger.name} has told you, and is now off. Ask me to resume it if it should keep watching."
+            host.tell(f"told-{run.id}", text, trigger.name)
         return close(host, trigger, firing, "done", run.reason)
     if run.status is Status.WAITING:
         return close(host, trigger, firing, "waiting", run.reason)
@@ -85,13 +99,21 @@ def settle(host: TriggerHost, trigger: Trigger, firing: Firing, run: Run) -> Fir
     return close(host, trigger, firing, "failed", run.reason)
 
 
+def _answer_asker(host: TriggerHost, trigger: Trigger, firing: Firing, text: str) -> None:
+    """Tell the owner why no result comes, if they asked for this firing in a conversation."""
+    channel = firing.given.get(ASKED_IN)
+    if channel:
+        message = Message(text=text, about=trigger.name, trust=Trust.MEDIUM, is_notice=True)
+        host.messages.post(channel, f"asked-{firing.id}", message, host.clock())
+
+
 def _hold_for_budget(host: TriggerHost, trigger: Trigger, firing: Firing, run: Run) -> Firing:
     """Tell the owner, once a week. Queue the firing again if nothing else would bring it back."""
     text = f"The trigger {trigger.name} is held back, and goes on once there is room. {run.reason}"
     host.tell(f"capped-{trigger.name}-{host.clock():%G-%V}", text, trigger.name)
     spec = trigger.heading
     fires_again = not (spec.webhook or spec.at or spec.idle)
-    was_run_by_hand = "forced" in firing.given
+    was_run_by_hand = "forced" in firing.given or ASKED_IN in firing.given
     if fires_again or was_run_by_hand:
         return close(host, trigger, firing, "capped", run.reason)
     given = firing.given | {"not_before": (host.clock() + PAUSE_WHILE_CAPPED).timestamp()}
@@ -111,7 +133,12 @@ def close(
     with host.firings.transaction():
         if outcome in ("done", "waiting", "declined", "stopped"):
             conditions.mark_handled(host, trigger, firing.given)
-        firing = host.firings.update(replace(firing, outcome=outcome, detail=head_and_tail(detail, 400, 400), given={}))
+        if outcome in _WHY_NO_RESULT:
+            _answer_asker(host, trigger, firing, _WHY_NO_RESULT[outcome].format(name=trigger.name))
+        kept = {key: value for key, value in firing.given.items() if key == ASKED_IN and outcome == "waiting"}
+        firing = host.firings.update(
+            replace(firing, outcome=outcome, detail=head_and_tail(detail, 400, 400), given=kept)
+        )
         pausing.record_outcome(host, trigger, firing, transient=transient)
         if outcome == "declined" and not trigger.heading.webhook:  # a webhook's rows are needed to detect a replay
             host.firings.fold(firing)
@@ -124,8 +151,11 @@ def _build_contract(host: TriggerHost, trigger: Trigger, firing: Firing) -> Cont
     caps = spec.caps.model_dump(exclude_none=True)
     if "day_usd" not in caps and "week_usd" not in caps:
         caps["day_usd"] = host.settings().triggers.day_usd
+    intent = trigger.body or spec.script or spec.description or trigger.name
+    if spec.until_told and not is_builtin_job:
+        intent += "\n\n" + prompt(host.layout, "until-told")
     contract = Contract(
-        intent=trigger.body or spec.script or spec.description or trigger.name,
+        intent=intent,
         inputs=tuple(map(PromptPart.model_validate, firing.given["pieces"])),
         agent=spec.agent or MAIN,
         folder=str(trigger.folder),

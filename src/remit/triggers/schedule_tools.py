@@ -20,6 +20,7 @@ from remit.triggers import (
     pausing,
     reminders,
     rescheduling,
+    run_now,
     time_arguments,
 )
 from remit.triggers.agenda import Agenda, has_words
@@ -28,7 +29,7 @@ from remit.triggers.fired_reminders import FiredReminder
 from remit.triggers.rescheduling import Keys
 from remit.triggers.time_wording import describe_time
 
-ACTIONS = ("cancel", "move", "snooze", "skip", "pause", "resume")
+ACTIONS = ("cancel", "move", "snooze", "skip", "pause", "resume", "run")
 JUST_FIRED = timedelta(hours=24)
 _SEARCHED_TIMES = 1000  # for the occurrence that a call names
 _DEFAULT_SNOOZE = "PT10M"
@@ -105,6 +106,8 @@ async def _change(arguments: dict[str, Any], tool_context: CallContext) -> Outpu
         trigger = agenda.find(arguments["name"])
         if trigger.problem:
             raise ToolError(f"{trigger.name} cannot run as it is. `remit triggers show {trigger.name}` says why.")
+        if action == "run":
+            return run_now.queue_firing(agenda, trigger)
         if action in ("pause", "resume"):
             return _switch(agenda, trigger, paused=action == "pause")
         if action == "cancel" and not arguments.get("occurrence"):
@@ -288,10 +291,10 @@ LIST_SCHEDULED = Tool(
 )
 CHANGE_SCHEDULED = Tool(
     "change_scheduled",
-    "Cancel, move, snooze, skip, pause or resume a reminder, scheduled task or routine."
+    "Cancel, move, snooze, skip, pause, resume or run now a reminder, scheduled task or routine (such as the brief)."
     "\n\nCancel that reminder. Delete my alarm. Snooze that for an hour. Postpone the reminder to Monday."
     " Skip tomorrow's. Move my morning brief to 8. Pause the weekly review. Stop reminding me."
-    " Turn the daily brief on or off.",
+    " Turn the daily brief on or off. Give me my morning brief now.",
     parameters(
         {"action": {"type": "string", "enum": list(ACTIONS)}},
         {

@@ -317,6 +317,8 @@ class Scheduler:
     def _may_run(self, trigger: Trigger, firing: Firing) -> bool:
         if firing.outcome != "queued":
             return firing.outcome == "running"
+        if runner.ASKED_IN in firing.given:
+            return True
         delay = firing.given.get("not_before", 0) - self._host.clock().timestamp()
         is_delayed = 0 < delay <= runner.PAUSE_WHILE_CAPPED.total_seconds()  # a longer delay was set by a wrong clock
         return not is_delayed and not pausing.is_paused(self._host, trigger)

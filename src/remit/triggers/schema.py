@@ -93,6 +93,7 @@ class TriggerFrontMatter(ContractSpec):
     settle: Duration = timedelta(seconds=2)
     secret: str | None = None  # a reference to the webhook's secret, if the sender chooses the secret
     paused: bool = False
+    until_told: bool = False  # it turns itself off once it has delivered something
     switched: Moment | None = None  # when the owner last asked for it to be paused or resumed
     guard: GuardSpec | None = None
     agent: str | None = None
