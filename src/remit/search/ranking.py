@@ -12,7 +12,7 @@ from remit.search.items import RECALLED, Kind
 
 CANDIDATES = 100  # how many items are taken by words, and by meaning, before they are ranked
 
-LARGE_LIBRARY = 50  # items of a kind, from which the English model is worth its time
+MANY_ITEMS = 50  # of one kind, from which the English model is worth its time
 ENGLISH_WEIGHT = 0.6  # its share of a blended cosine
 WORD_WEIGHT = 0.2  # what the best match by words adds to a cosine
 PARAGRAPH_WORD_WEIGHT = 0.45  # names, numbers and dates matter more there, and embeddings blur them
@@ -83,11 +83,13 @@ def score_items(kind: Kind, signals: Signals) -> dict[int, float]:
     return scores
 
 
-def blend_cosines(multilingual: Mapping[int, float], english: Mapping[int, float]) -> dict[int, float]:
+def blend_cosines(kind: Kind, multilingual: Mapping[int, float], english: Mapping[int, float]) -> dict[int, float]:
     """Mix the cosines of two models, which err in different places. An item that only one has keeps that one's."""
     blended = {**english, **multilingual}
     for item_id in multilingual.keys() & english.keys():
-        blended[item_id] += ENGLISH_WEIGHT * (english[item_id] - multilingual[item_id])
+        change = ENGLISH_WEIGHT * (english[item_id] - multilingual[item_id])
+        if change > 0 or kind not in RECALLED:  # a note may be in a language that the English model cannot read
+            blended[item_id] += change
     return blended
 
 

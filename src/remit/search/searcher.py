@@ -344,7 +344,7 @@ class Searcher:
                     return cosines
                 english_cosines = english.cosines(english.embed_query(text), cosines, nearest)
                 return ranking.blend_cosines(
-                    vectors.cosines(vector, english_cosines, nearest) | cosines, english_cosines
+                    kind, vectors.cosines(vector, english_cosines, nearest) | cosines, english_cosines
                 )
 
             return find_cosines
@@ -387,10 +387,10 @@ class Searcher:
         return self._fill_vectors(inventory.vectors, inventory, kind, first)
 
     def _prepare_english_vectors(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
-        """Return the English model's vectors of a large library, in which it helps to tell similar items apart."""
+        """Return the English model's vectors of a kind with many items, where it helps to tell them apart."""
         inventory = self._get_inventory(index, kind)
-        is_large_library = kind not in (*RECALLED, *ABOUT_REMIT) and inventory.count >= ranking.LARGE_LIBRARY
-        if not is_large_library or self._model_in_use != embedder.DEFAULT:
+        has_many = kind not in ABOUT_REMIT and inventory.count >= ranking.MANY_ITEMS
+        if not has_many or self._model_in_use != embedder.DEFAULT:
             return None
         if not self._loading_english_cache:
             self._loading_english_cache = threads.start(partial(_load_model, embedder.ENGLISH))
@@ -399,10 +399,12 @@ class Searcher:
             cache = self._loading_english_cache.result(self._seconds_to_wait())
         if not cache:
             return None
+        from remit.search.conversation_vectors import ConversationVectors
         from remit.search.vector_index import VectorIndex
 
         if not inventory.english_vectors:
-            inventory.english_vectors = VectorIndex(index, cache, inventory.source_names)
+            vector_class = ConversationVectors if kind == "turn" else VectorIndex
+            inventory.english_vectors = vector_class(index, cache, inventory.source_names)
         return self._fill_vectors(inventory.english_vectors, inventory, kind, first)
 
     def _fill_vectors(

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 DEFAULT = Search().model
 DEFAULT_DOWNLOAD_MB = 247  # with the English one. Set-up states this before it asks the hub.
-# Comes with the default. It serves until that is here, and then helps with English requests to a large library.
+# Comes with the default. It serves until that is here, and then helps with English requests among many items.
 ENGLISH = "Xenova/all-MiniLM-L6-v2"
 MAX_TOKENS = 192
 _MULTILINGUAL_VOCABULARY = 100_000  # English models have about 30,000 pieces
