@@ -9,7 +9,8 @@ from remit.core.errors import RemitError
 from remit.core.trust import Trust
 from remit.engine.changes.patch_joining import skill_folder_of
 from remit.engine.changes.steering_patches import Proposal
-from remit.memory.forget import Erasure
+from remit.guard.patch_checks import CHANGES_A_TRIGGER
+from remit.memory.forget import GOING_HEADING, STAYING_HEADING, Erasure
 from remit.memory.writer import Note
 from remit.runtime.runner import Runner
 from remit.store.formats.merge import diff, lines_of
@@ -18,7 +19,6 @@ from remit.store.fs.files import display_path
 
 PATCH, CLAIM, ERASURE = "patch", "claim", "erasure"
 ACCEPT, DECLINE, KEEP_BOTH, REVERT = "accept", "decline", "both", "revert"
-_SAID_BY_THE_TITLE = "it adds or changes a trigger"
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def patch_card(runtime: Runner, proposal: Proposal) -> Card:
     """Show every file of a patch: a new one as its text, and a changed one as a diff."""
     patch = proposal.patch
     files = runtime.patches.sides(proposal)
-    cautions = [caution for caution in (*patch.needs_owner, *patch.warnings) if caution != _SAID_BY_THE_TITLE]
+    cautions = [caution for caution in (*patch.needs_owner, *patch.warnings) if caution != CHANGES_A_TRIGGER]
     choices = {ACCEPT: "Accept", DECLINE: "Turn down"}
     try:
         runtime.patches.stage(proposal)
@@ -119,7 +119,7 @@ def claim_card(runtime: Runner, note: Note) -> Card:
 
 def erasure_card(erasure: Erasure, card_id: str) -> Card:
     """Show what forgetting would erase, and what it would leave."""
-    lists = {"This will be erased:": erasure.going, "This will stay:": erasure.staying}
+    lists = {GOING_HEADING: erasure.going, STAYING_HEADING: erasure.staying}
     sections = [Section(heading, "\n".join(map(str, excerpts))) for heading, excerpts in lists.items() if excerpts]
     choices = {ACCEPT: "Forget it", DECLINE: "Keep it"}
     title = "Forget this for good? It cannot be undone."

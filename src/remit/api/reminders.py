@@ -37,6 +37,8 @@ class RingingReminder:
 
 
 class Reminders:
+    """The reminders that have just fired, as `Workspace.reminders`."""
+
     def __init__(self, runtime: Runner) -> None:
         self._runtime = runtime
         self._scheduler: Scheduler | None = None

@@ -30,6 +30,8 @@ _WORDED_KEYS |= {"paused", "switched", "until_told"}
 
 @dataclass(frozen=True)
 class TriggerCard:
+    """What a patch to a trigger would do, in words."""
+
     title: str
     text: str
 

@@ -22,6 +22,8 @@ from remit.store.journal.outbox import Message
 
 @dataclass(frozen=True)
 class Questions:
+    """Some of what waits for the owner."""
+
     approvals: list[Approval] = field(default_factory=list)  # calls, and proposed actions
     cards: list[Card] = field(default_factory=list)
 
@@ -31,12 +33,16 @@ class Questions:
 
 @dataclass(frozen=True)
 class CardOutcome:
+    """What to tell the owner after they have answered a card."""
+
     text: str
     choices: dict[str, str] = field(default_factory=dict)  # the answers that the card still takes, as in `Card`
     next_card: Card | None = None  # the question that follows from the answer
 
 
 class Waiting:
+    """What waits for the owner, as `Workspace.waiting`."""
+
     def __init__(self, runtime: Runner, memory: Memory) -> None:
         self._runtime = runtime
         self._memory = memory

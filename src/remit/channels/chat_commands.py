@@ -25,6 +25,8 @@ HELP = "\n".join(
 
 
 class ChatCommands:
+    """Carries out the slash commands of one channel. `by_name` has their handlers."""
+
     def __init__(self, service: Service, name: str, conversation: ChannelConversation) -> None:
         self._service = service
         self._workspace = service.workspace
@@ -80,7 +82,7 @@ class ChatCommands:
         last = self._conversation.last_turn()
         if last:
             self._workspace.clean(last)
-        return "The conversation now holds nothing below MEDIUM."
+        return slash_commands.CLEANED
 
     async def _manage_jobs(self, queued: QueuedMessage, argument: str) -> str:
         return self._workspace.conversations.answer_jobs_command(self._conversation.last_turn(), argument)

@@ -297,7 +297,7 @@ class Chat:
             self._workspace.clean(self._last)
             if running and not self._workspace.conversations.jobs(self._last):
                 say(f"Stopped {counted(len(running), 'job')}, since tainted commands had shared the shell.", "dim")
-        say("The conversation now holds nothing below MEDIUM.", "dim")
+        say(slash_commands.CLEANED, "dim")
 
     async def _slash_undo(self, argument: str) -> None:
         run = self._workspace.conversations.turn_to_undo(self._last)

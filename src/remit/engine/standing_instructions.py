@@ -30,6 +30,8 @@ PART_NAME = "instructions"
 
 @dataclass(frozen=True)
 class Instruction:
+    """A note in `memory/instructions/`."""
+
     card: NoteCard
     is_owners: bool  # otherwise it is only a note, until the owner confirms it
 

@@ -7,6 +7,7 @@ from remit.core.trust import Trust
 from remit.store.formats import front_matter
 from remit.store.fs.layout import CONVENTION_FILES, IDENTITY_FILES, SHEET, Layout, real
 
+CHANGES_A_TRIGGER = "it adds or changes a trigger"
 # Front matter that only describes. Any other key may grant something, here or in another program that reads the file.
 _DESCRIPTIVE = frozenset(
     {"name", "title", "description", "type", "tags", "license", "sources", "generated", "status", "stale_after"}
@@ -43,7 +44,7 @@ def check_patch(
     if is_identity or is_under(*IDENTITY_FILES, "prompts", "agents/main.md", "route.md", "evolve.md"):
         reasons.append("it touches identity or standing instructions")
     if is_under("triggers"):
-        reasons.append("it adds or changes a trigger")
+        reasons.append(CHANGES_A_TRIGGER)
     if not is_markdown or new.count("!`") > old.count("!`"):
         reasons.append("it adds or changes a script, or another file that is not Markdown")
     if granting_keys:

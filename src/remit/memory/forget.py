@@ -39,6 +39,8 @@ from remit.store.undo import baseline_copies
 MAX_SHOWN_BYTES = 2000  # of one text in the preview
 MAX_SEARCHED_BYTES = 5_000_000  # of a file
 MIN_REPORT_CHARS = 20  # a shorter reply may be part of any report
+GOING_HEADING = "This will be erased:"
+STAYING_HEADING = "This will stay:"
 MAX_LOOKALIKES = 30
 _LINK_KEYS = ("supersedes", "superseded_by", "disputes")
 

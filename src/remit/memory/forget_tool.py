@@ -12,13 +12,11 @@ from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.memory import subjects
-from remit.memory.forget import Erasure, Excerpt, erase, plan_erasure
-from remit.memory.naming import find_named_note, writer_for
+from remit.memory.forget import GOING_HEADING, STAYING_HEADING, Erasure, Excerpt, erase, plan_erasure
+from remit.memory.note_lookup import find_named_note, writer_for
 from remit.memory.owners_claims import is_owner_present
 from remit.search.run_index import RunIndex
 
-_GOING = "This will be erased:"
-_STAYING = "This will stay:"
 _FORGOTTEN = "Forgotten for good, along with your request to forget it."
 
 
@@ -59,8 +57,8 @@ def _find_and_plan(context: RunContext, arguments: dict[str, Any]) -> Erasure:
 
 def _is_shown_in(preview: str, erasure: Erasure) -> bool:
     """Return whether a preview has every text that would be erased. The message that carries it is left aside."""
-    shown = preview.partition(f"\n{_STAYING}\n")[0]
-    texts = (str(Excerpt("", excerpt.text)) for excerpt in erasure.going if _GOING not in excerpt.text)
+    shown = preview.partition(f"\n{STAYING_HEADING}\n")[0]
+    texts = (str(Excerpt("", excerpt.text)) for excerpt in erasure.going if GOING_HEADING not in excerpt.text)
     return all(text in shown for text in texts)
 
 
@@ -70,8 +68,12 @@ async def _preview(arguments: dict[str, Any], tool_context: ToolContext) -> Call
     asked = tool_context.context.run.steps[-1].call_states[tool_context.call].asked
     if asked and _is_shown_in(asked.preview, erasure):  # more runs may hold the same texts by now
         return CallPreview(asked.preview)
-    lines = [_GOING, *(f"  {excerpt}" for excerpt in erasure.going), "  this request, and the steps taken for it"]
-    lines += [_STAYING, *(f"  {excerpt}" for excerpt in erasure.staying)]
+    lines = [
+        GOING_HEADING,
+        *(f"  {excerpt}" for excerpt in erasure.going),
+        "  this request, and the steps taken for it",
+    ]
+    lines += [STAYING_HEADING, *(f"  {excerpt}" for excerpt in erasure.staying)]
     return CallPreview("\n".join(lines))
 
 

@@ -12,7 +12,6 @@ from remit.core.json_output import json_in
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
 from remit.core.truncate import head_and_tail
-from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
@@ -22,6 +21,7 @@ from remit.guard.schemas import find_mismatch
 from remit.memory.claims import CURATOR, Evidence
 from remit.memory.commit import find_claims_by_meaning
 from remit.memory.evidence import owners_messages
+from remit.memory.note_lookup import is_trusted
 from remit.memory.writer import MemoryWriter, Note
 from remit.models.endpoints import EMBEDDED
 from remit.store.definitions.artifacts import prompt
@@ -35,12 +35,16 @@ _MESSAGE_BYTES = 4000  # from each end
 
 @dataclass(frozen=True)
 class Dates:
+    """When a claim holds."""
+
     valid_from: date | None = None
     valid_until: date | None = None  # the first day on which it no longer holds
 
 
 @dataclass(frozen=True)
 class Meaning:
+    """A model's reading of some of the owner's words."""
+
     kind: str  # "instruction", "fact" or "neither"
     reworded: str  # empty if the owner's words make sense alone
     dates: Dates
@@ -110,7 +114,7 @@ async def does_owner_retract(context: RunContext, note: Note) -> bool | None:
 
 
 def _has_no_capable_model(context: RunContext) -> bool:
-    """The embedded model is too small to be asked, and `/remember` should not have to download it."""
+    """Return whether the run has only the embedded model, which is too small to ask and may need a download."""
     return context.model.name.startswith(EMBEDDED)
 
 
@@ -128,7 +132,7 @@ def _find_notes_to_compare(context: RunContext, writer: MemoryWriter, text: str,
         note = writer.note(name)
         if not note or not note.card.is_claim or note.card.state or name.startswith("memory/knowledge/"):
             continue
-        if context.may_read(note.path) and context.trust_of(note.path) >= Trust.MEDIUM:
+        if is_trusted(context, note):
             notes.append(note)
     return notes
 

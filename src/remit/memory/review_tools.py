@@ -15,7 +15,7 @@ from remit.engine.run_context import RunContext
 from remit.engine.standing_instructions import list_instructions
 from remit.memory import edit
 from remit.memory.claims import attribution
-from remit.memory.naming import find_named_note, format_note, is_trusted, writer_for
+from remit.memory.note_lookup import find_named_note, format_note, is_trusted, writer_for
 from remit.memory.owners_claims import is_owner_present
 from remit.memory.owners_meaning import does_owner_retract, parse_dates
 from remit.search.note_metadata import NoteInfo

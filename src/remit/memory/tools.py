@@ -19,7 +19,7 @@ from remit.memory.claims import INSTRUCTION, KINDS, Claim
 from remit.memory.evidence import find_owners_sentence
 from remit.memory.graph import explain_links
 from remit.memory.heuristics_en import normalize_claim
-from remit.memory.naming import find_named_note, format_note, is_trusted, list_similar
+from remit.memory.note_lookup import find_named_note, format_note, is_trusted, list_similar
 from remit.memory.owners_meaning import Dates, parse_dates
 from remit.memory.writer import MemoryWriter, Note
 from remit.store.definitions.artifacts import prompt

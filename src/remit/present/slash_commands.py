@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+CLEANED = "The conversation now holds nothing below MEDIUM."  # the reply to /clean
+
 FrontEnd = Literal["terminal", "console", "channel", "editor"]
 _TERMINAL: tuple[FrontEnd, ...] = ("terminal",)
 _CHANNEL: tuple[FrontEnd, ...] = ("channel",)

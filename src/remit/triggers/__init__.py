@@ -11,9 +11,10 @@ _SCHEDULE_CUE = r"\bschedule (a|this|it)\b|\b(every|each) (\d+ \w+|hour|\w*day|m
 
 
 def _make_tools(settings: Any, layout: Any) -> list[Tool]:
+    from remit.triggers.change_scheduled import CHANGE_SCHEDULED
+    from remit.triggers.list_scheduled import LIST_SCHEDULED
     from remit.triggers.proposed_actions import PROPOSE
     from remit.triggers.reminders import REMIND, SCHEDULE
-    from remit.triggers.schedule_tools import CHANGE_SCHEDULED, LIST_SCHEDULED
 
     return [REMIND, SCHEDULE, LIST_SCHEDULED, CHANGE_SCHEDULED, PROPOSE]
 

@@ -26,6 +26,8 @@ ECHOED_TIMES = 3
 
 
 class Agenda:
+    """Reads and changes the triggers for one tool call, within its run's grant."""
+
     def __init__(self, tool_context: CallContext) -> None:
         self._call = tool_context.call
         self.context = tool_context.context

@@ -20,6 +20,8 @@ _GONE = "Nothing was changed, since that question is no longer open. Send /forge
 
 @dataclass(frozen=True)
 class _Question:
+    """The open card of one channel, and what its answer applies to."""
+
     card: Card
     words: str
     only: tuple[str, ...] = ()  # the match that the owner chose

@@ -189,7 +189,7 @@ async def ask_again(request: ConsoleRequest, run: str) -> ActionResult:
 @route("POST /chat/{run}/clean")
 async def drop_untrusted_text(request: ConsoleRequest, run: str) -> ActionResult:
     request.workspace.clean(run)
-    return ActionResult("The conversation now holds nothing below MEDIUM.")
+    return ActionResult(slash_commands.CLEANED)
 
 
 @route("POST /chat/{run}/end")

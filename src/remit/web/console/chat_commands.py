@@ -7,6 +7,7 @@ from remit.core.contract import CONSOLE
 from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.run import Run
+from remit.present import slash_commands
 from remit.present.undo_report import describe_undo
 from remit.web.console.render import url
 from remit.web.console.request import ActionResult, ConsoleRequest
@@ -40,7 +41,7 @@ async def answer_without_a_run(
         case "/clean":
             if last:
                 workspace.clean(last)
-            return ActionResult("The conversation now holds nothing below MEDIUM.")
+            return ActionResult(slash_commands.CLEANED)
     forgetting = request.service.forgetting.open_cards(CONSOLE)
     if not (has_files or is_running) and typed_answers.questions_meant_by(workspace, text, last, forgetting):
         said = f"{typed_answers.STILL_WAITS} Use its buttons to answer it."

@@ -1,4 +1,4 @@
-"""Find the note that a model names in a tool call."""
+"""Look up notes for the memory tools: the one that a model names, and those that are like a text."""
 
 from remit.core.errors import ToolError
 from remit.core.trust import Trust
@@ -16,6 +16,7 @@ def writer_for(context: RunContext) -> MemoryWriter:
 
 
 def is_trusted(context: RunContext, note: Note) -> bool:
+    """Return whether the run may read the note, and would not be tainted by it."""
     return context.may_read(note.path) and context.trust_of(note.path) >= Trust.MEDIUM
 
 

@@ -1,15 +1,13 @@
-"""The `list_scheduled` and `change_scheduled` tools, for reminders, scheduled work and the shipped routines."""
+"""The `change_scheduled` tool: cancel, move, snooze, skip, pause or resume a reminder, scheduled work or a routine."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
 from remit.core.errors import ToolError
-from remit.core.formatting import one_line
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
 from remit.engine.calls.tool_context import CallContext, engine_tool
-from remit.store.definitions.artifacts import prompt
 from remit.store.formats import front_matter
 from remit.store.formats.merge import lines_of
 from remit.store.journal.firings import Firings
@@ -33,58 +31,6 @@ ACTIONS = ("cancel", "move", "snooze", "skip", "pause", "resume", "run")
 JUST_FIRED = timedelta(hours=24)
 _SEARCHED_TIMES = 1000  # for the occurrence that a call names
 _DEFAULT_SNOOZE = "PT10M"
-
-
-async def _list(arguments: dict[str, Any], tool_context: CallContext) -> Output:
-    agenda = Agenda(tool_context)
-    if agenda.context.caller:
-        raise ToolError("Only the owner is told what is scheduled.")
-    coming, others, sources = [], [], []
-    trust = Trust.HIGH
-    shows_labelled = arguments.get("labelled_text") or agenda.context.run.trust < Trust.MEDIUM
-    for trigger in agenda.triggers.values():
-        if trigger.problem:
-            others.append(
-                f"- {trigger.name}: {'off; it is not set up' if trigger.shipped else 'its file has an error'}"
-            )
-            continue
-        times = agenda.next_times(trigger, 1)
-        if trigger.timing and not times:
-            continue
-        is_labelled = agenda.trust_of(trigger) < Trust.MEDIUM
-        if is_labelled and not shows_labelled:
-            line = _describe_without_text(agenda, trigger)
-        else:
-            line = _describe_entry(agenda, trigger)
-            trust = min(trust, agenda.trust_of(trigger))
-            if is_labelled:
-                sources.append(str(trigger.path))
-        if times and not agenda.is_paused(trigger):
-            coming.append((times[0], line))
-        else:
-            others.append(line)
-    lines = [line for _, line in sorted(coming)] or ["Nothing is due at a set time."]
-    text = "\n".join([*lines, *others, agenda.warn_if_unserved(is_reminder=False).strip() if coming else ""])
-    return Output(text.strip(), trust=trust, sources=tuple(sources))
-
-
-def _describe_entry(agenda: Agenda, trigger: Trigger) -> str:
-    spec = trigger.heading
-    what = one_line(spec.description or trigger.body or spec.script or "", 160)
-    return f'{_format_heading(agenda, trigger)}: "{what}" {agenda.describe_when(trigger, 1)}'
-
-
-def _describe_without_text(agenda: Agenda, trigger: Trigger) -> str:
-    """Describe a labelled trigger by its name and times alone. A watch's patterns are text too."""
-    when = agenda.describe_when(trigger, 1) if trigger.timing else "at no set time"
-    return f"{_format_heading(agenda, trigger)}: {when}. {prompt(agenda.layout, 'scheduled-text-hidden')}"
-
-
-def _format_heading(agenda: Agenda, trigger: Trigger) -> str:
-    spec = trigger.heading
-    kind = "reminder" if spec.remind else "routine" if spec.routine else "script" if spec.script else "task"
-    state = ", off" if agenda.is_paused(trigger) else ""
-    return f"- {trigger.name} ({kind}{state})"
 
 
 async def _change(arguments: dict[str, Any], tool_context: CallContext) -> Output:
@@ -280,15 +226,6 @@ def _comes_too_often(agenda: Agenda, trigger: Trigger, draft: Trigger) -> bool:
     return new.count_in_year(agenda.now) > old.count_in_year(agenda.now) * 1.1 + (not old.once or new.once)
 
 
-LIST_SCHEDULED = Tool(
-    "list_scheduled",
-    "List the reminders, scheduled tasks and routines, with their next times."
-    "\n\nWhat reminders do I have? What is scheduled? Show my alarms and recurring jobs."
-    " When does my morning brief come?",
-    parameters({}, {"labelled_text": {"type": "boolean", "description": "Also show texts that others wrote."}}),
-    Effect.NONE,
-    engine_tool(_list),
-)
 CHANGE_SCHEDULED = Tool(
     "change_scheduled",
     "Cancel, move, snooze, skip, pause, resume or run now a reminder, scheduled task or routine (such as the brief)."
