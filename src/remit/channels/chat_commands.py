@@ -74,7 +74,9 @@ class ChatCommands:
         last = self._conversation.last_turn()
         if last:
             self._workspace.conversations.stop_jobs(last)
-            self._service.spawn(self._service.drive(lambda options: self._workspace.memory.promote(last, **options)))
+            self._service.spawn(
+                self._service.drive(lambda options: self._workspace.memory.promote(last, only_if_noted=True, **options))
+            )
         self._conversation.pairing.set_conversation(None)
         return "A new conversation."
 

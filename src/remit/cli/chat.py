@@ -248,7 +248,9 @@ class Chat:
                 say(f"Stopped job {job.number} ({one_line(job.command, 60)}).", "dim")
             with suppress(Interrupted):
                 print_kept(
-                    await run_interruptibly(self._workspace.memory.promote(self._last, model=self._run_flags.model))
+                    await run_interruptibly(
+                        self._workspace.memory.promote(self._last, only_if_noted=True, model=self._run_flags.model)
+                    )
                 )
 
     async def _slash_remember(self, argument: str) -> None:

@@ -199,5 +199,7 @@ async def end_conversation(request: ConsoleRequest, run: str) -> ActionResult:
     last = workspace.conversations.last_turn(run)
     if last.status is not Status.RUNNING:
         workspace.conversations.stop_jobs(last)
-        request.service.spawn(request.service.drive(lambda options: workspace.memory.promote(last, **options)))
+        request.service.spawn(
+            request.service.drive(lambda options: workspace.memory.promote(last, only_if_noted=True, **options))
+        )
     return ActionResult(to="/chat")
