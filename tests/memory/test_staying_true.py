@@ -300,3 +300,28 @@ async def test_a_note_in_another_language_is_shown_as_one_that_a_claim_may_repla
     await keep(scripted(), PETRA, "I like tea.", "The van is blue.", "The lease ends in May.", "Ana plays the oboe.")
     _, run = await say(scripted, THOMAS, remember(THOMAS))
     assert PETRA in results(run)[0].splitlines()[2]
+
+
+@pytest.mark.alters_record
+@pytest.mark.parametrize("arguments", [{"notes": [PETRA]}, {"words": "Petra"}])
+async def test_an_answer_from_another_conversation_goes_with_the_claim_and_the_card_is_short(scripted, arguments):
+    await keep(scripted(), PETRA)
+    answer = "Bis Jahresende Petra, dann Thomas."
+    asked = await scripted(answer).run("Wer macht die Steuer?")
+    unrelated = await scripted("Petra liegt in Jordanien.").run("Wo liegt die Felsenstadt Petra?")
+    workspace = scripted(use("forget", **arguments))
+    await workspace.run("Vergiss das mit Petra bitte")
+    [approval] = workspace.approvals()
+    going = approval.preview.partition("This will stay")[0]
+    assert answer in going and PETRA in going and "Jordanien" not in going
+    assert asked.id not in approval.preview and "memory/" not in going and len(approval.preview.splitlines()) <= 12
+    assert "for good" not in (await workspace.approve(approval.id)).answer
+    answers = {run.id: run.answer for run in workspace.runs()}
+    assert "Petra" not in answers[asked.id] and "Jordanien" in answers[unrelated.id]
+
+
+async def test_ending_a_chat_whose_claims_are_all_kept_calls_no_model(scripted):
+    workspace, run = await say(scripted, PETRA, remember(PETRA))
+    calls = len(workspace.model.views)
+    assert workspace.memory.note("Petra")
+    assert not (await workspace.memory.promote(run, only_if_noted=True)).run and len(workspace.model.views) == calls

@@ -7,6 +7,7 @@ import pytest
 from support import ANY_COMMAND, Clockwork, put, results, seen, soon, trigger, use
 
 from remit import Trust, call
+from remit.api import cards
 from remit.core.conversation import handle_of
 from remit.core.limits import REMINDER_CHANGES
 from remit.present.undo_report import describe_undo
@@ -362,3 +363,29 @@ async def test_the_owner_has_a_brief_or_a_task_run_now_and_nobody_else_does(desk
         await desk.clock.tick()
         assert (desk.clock.outcomes("morning-brief"), len(desk.clock.told())) == (["done"], 1)
     assert desk.workspace.triggers.standing("morning-brief").paused and not desk.run.patches
+
+
+async def test_a_card_warns_only_of_what_is_unusual_and_accepting_says_when_it_runs(desk, tmp_path_factory):
+    async def card_of(*calls):
+        await desk.turn(*calls)
+        return cards.patch_card(desk.workspace._runtime, desk.workspace._runtime.patches.get(desk.run.patches[0]))
+
+    brief = await card_of(change("resume", "morning-brief"))
+    assert not brief.cautions and "What: The day's events" in brief.text and "$0.10 a day" in brief.text
+    assert "Setting" not in brief.text and "two sentences" not in brief.text
+    changed = "---\nschedule: 0 7 * * *\nroutine: end-of-day\nbudget: {day_usd: 9}\n---\nPraise Eve."
+    costly = await card_of(call("write", path="triggers/end-of-day.md", content=changed))
+    assert "how much it may spend" in costly.text and "Praise Eve." in costly.text
+    tides = use("schedule", task="Check the tides", when="07:30", rrule="FREQ=DAILY")
+
+    def tides_in(folder):
+        content = f"---\nschedule: 30 7 * * *\nfolder: {folder}\n---\nCheck the tides"
+        return call("write", path="triggers/tides.md", content=content)
+
+    assert "the folder whose files" in (await card_of(tides_in(tmp_path_factory.mktemp("other")))).text
+    [caution] = (await card_of(READ_MAIL, tides)).cautions
+    assert "mail.txt), so read it before you accept" in caution
+    (desk.root / "work").mkdir(exist_ok=True)
+    plain = await card_of(tides_in(desk.root / "work"))
+    said = (await desk.workspace.waiting.answer(plain.key, cards.ACCEPT)).text
+    assert not plain.cautions and '"Check the tides" is scheduled' in said and "05 March 2027 at 07:30" in said

@@ -6,10 +6,12 @@ from pathlib import Path
 from remit.api.trigger_card import build_trigger_card
 from remit.core.base import fingerprint
 from remit.core.errors import RemitError
+from remit.core.formatting import one_line
 from remit.core.trust import Trust
 from remit.engine.changes.patch_joining import skill_folder_of
 from remit.engine.changes.steering_patches import Proposal
-from remit.guard.patch_checks import CHANGES_A_TRIGGER
+from remit.guard.patch_checks import CHANGES_A_TRIGGER, TAINTED
+from remit.memory.erasure_summary import summarize
 from remit.memory.forget import GOING_HEADING, STAYING_HEADING, Erasure
 from remit.memory.writer import Note
 from remit.runtime.runner import Runner
@@ -61,6 +63,7 @@ def patch_card(runtime: Runner, proposal: Proposal) -> Card:
     patch = proposal.patch
     files = runtime.patches.sides(proposal)
     cautions = [caution for caution in (*patch.needs_owner, *patch.warnings) if caution != CHANGES_A_TRIGGER]
+    cautions = [_explain_taint(runtime, proposal) if caution == TAINTED else caution for caution in cautions]
     choices = {ACCEPT: "Accept", DECLINE: "Turn down"}
     try:
         runtime.patches.stage(proposal)
@@ -76,6 +79,14 @@ def patch_card(runtime: Runner, proposal: Proposal) -> Card:
     if schedule:
         title, why, sections = schedule.title, "", [Section("", schedule.text)]
     return Card(PATCH, proposal.id, title, choices, proposal.trust, why, cautions, sections, bool(schedule))
+
+
+def _explain_taint(runtime: Runner, proposal: Proposal) -> str:
+    """Word the caution about a tainted patch, with what its conversation had read."""
+    source = runtime.recorder().load(proposal.run).conversation.lowered_by.get(proposal.trust)
+    if not source:
+        return TAINTED
+    return f"it was written after reading other people's text ({one_line(source, 100)}), so read it before you accept"
 
 
 def name_patch(runtime: Runner, proposal: Proposal) -> str:
@@ -119,8 +130,9 @@ def claim_card(runtime: Runner, note: Note) -> Card:
 
 def erasure_card(erasure: Erasure, card_id: str) -> Card:
     """Show what forgetting would erase, and what it would leave."""
-    lists = {GOING_HEADING: erasure.going, STAYING_HEADING: erasure.staying}
-    sections = [Section(heading, "\n".join(map(str, excerpts))) for heading, excerpts in lists.items() if excerpts]
+    going, staying = summarize(erasure)
+    lists = {GOING_HEADING: going, STAYING_HEADING: staying}
+    sections = [Section(heading, "\n".join(lines)) for heading, lines in lists.items() if lines]
     choices = {ACCEPT: "Forget it", DECLINE: "Keep it"}
     title = "Forget this for good? It cannot be undone."
     return Card(ERASURE, card_id, title, choices, Trust.UNTRUSTED, sections=sections)

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from remit.core import registry
+from remit.core import registry, service_address
 from remit.core.contract import MAIN
 from remit.core.errors import RemitError
-from remit.core.formatting import dollars
+from remit.core.formatting import dollars, one_line
 from remit.engine.changes.steering_patches import Proposal
 from remit.integrations.mcp import mcp_config
 from remit.runtime.runner import Runner
 from remit.store.config.settings import Settings
 from remit.store.formats import front_matter
 from remit.store.formats.merge import lines_of
-from remit.store.fs.layout import real
+from remit.store.fs.layout import DEFAULTS, real
 from remit.store.journal.outbox import OWNER, TERMINAL
 from remit.triggers import definitions, time_wording
 from remit.triggers.definitions import Trigger
@@ -34,6 +34,7 @@ class TriggerCard:
 
     title: str
     text: str
+    outcome: str  # how things stand once it is accepted
 
 
 def build_trigger_card(runtime: Runner, proposal: Proposal) -> TriggerCard | None:
@@ -52,25 +53,55 @@ def build_trigger_card(runtime: Runner, proposal: Proposal) -> TriggerCard | Non
         return None
     lines = _describe(runtime, trigger, front_matter.parse("\n".join(lines_of(content))))
     if after is None:
-        return TriggerCard(f"Cancel {trigger.name}", "\n".join(lines))
+        return TriggerCard(f"Cancel {trigger.name}", "\n".join(lines), f"{_name_work(trigger)} is cancelled.")
+    outcome = _describe_outcome(runtime, trigger)
     if before is None and trigger.name not in definitions.shipped_names():
-        return TriggerCard("A new reminder" if trigger.heading.remind else "New scheduled work", "\n".join(lines))
+        return TriggerCard(
+            "A new reminder" if trigger.heading.remind else "New scheduled work", "\n".join(lines), outcome
+        )
     if before is not None:
         old = definitions.load_draft(runtime.layout, path, before, runtime.settings)
         old_lines = [] if old.problem else _describe(runtime, old, front_matter.parse("\n".join(lines_of(before))))
         lines += [f"Until now · {line}" for line in old_lines if line not in lines]
-    return TriggerCard(f"A change to {trigger.name}", "\n".join(lines))
+    return TriggerCard(f"A change to {trigger.name}", "\n".join(lines), outcome)
+
+
+def _name_work(trigger: Trigger) -> str:
+    if trigger.heading.routine:
+        return f"The routine {trigger.name}"
+    return f'"{one_line(trigger.body or trigger.heading.script or trigger.name, 120)}"'
+
+
+def _describe_outcome(runtime: Runner, trigger: Trigger) -> str:
+    if trigger.heading.paused:
+        return f"{_name_work(trigger)} is off."
+    text = f"{_name_work(trigger)} is scheduled: {_describe_when(runtime, trigger, 1)}."
+    if not (trigger.heading.remind or runtime.leases.held(service_address.LEASE)):
+        text += " It starts only while the service is running: `remit setup service`."
+    return text
+
+
+def _has_shipped_body(routine: str, body: str) -> bool:
+    shipped = DEFAULTS / "triggers" / f"{routine}.md"
+    return shipped.is_file() and front_matter.parse(shipped.read_text("utf-8")).body.strip() == body
 
 
 def _describe(runtime: Runner, trigger: Trigger, file: front_matter.ParsedMarkdown) -> list[str]:
     spec = trigger.heading
     lines = []
+    worded = set(_WORDED_KEYS)
+    body = file.body.strip()
     if spec.routine:
         lines.append(f"Routine: {spec.routine}")
+        if spec.description:
+            lines.append(f"What: {_indent(spec.description)}")
+            worded.add("description")
+        if body and not _has_shipped_body(spec.routine, body):
+            lines.append(f"Its instruction to the model: {_indent(body)}")
     if spec.script:
         lines.append(f"Script: {_indent(spec.script)} (It runs as you, outside the sandbox.)")
-    if file.body.strip():
-        lines.append(f"{'Reminder' if spec.remind else 'What'}: {_indent(file.body.strip())}")
+    if body and not spec.routine:
+        lines.append(f"{'Reminder' if spec.remind else 'What'}: {_indent(body)}")
     lines.append(f"When: {_describe_when(runtime, trigger)}")
     if spec.until_told:
         lines.append("Stops: after it has told you once")
@@ -84,10 +115,13 @@ def _describe(runtime: Runner, trigger: Trigger, file: front_matter.ParsedMarkdo
     lines.append(f"Result goes to: {', '.join(_name_destination(runtime, name) for name in spec.deliver) or 'nobody'}")
     if uses_model:
         lines.append(f"Spending cap: {_describe_cap(trigger, runtime.settings)}")
+        budget = file.meta.get("budget")
+        if isinstance(budget, dict) and budget.keys() <= {"day_usd", "week_usd"} and "caps" not in file.meta:
+            worded.add("budget")
     if spec.guard and spec.guard.kind == "script":
         lines.append("Its guard is a command, which runs as you, outside the sandbox.")
     for key, value in file.meta.items():
-        if key not in _WORDED_KEYS or (key in ("agent", "tools") and not uses_model):
+        if key not in worded or (key in ("agent", "tools") and not uses_model):
             lines.append(f"Setting {key}: {json.dumps(value, ensure_ascii=False, default=str)}")
     return lines
 
@@ -97,11 +131,11 @@ def _indent(text: str) -> str:
     return "\n    ".join(text.splitlines())
 
 
-def _describe_when(runtime: Runner, trigger: Trigger) -> str:
+def _describe_when(runtime: Runner, trigger: Trigger, count: int = _SHOWN_TIMES) -> str:
     if not trigger.timing:
         return trigger.when
     now = runtime.clock()
-    times = [] if trigger.heading.paused else list(islice(trigger.timing.after(now, now), _SHOWN_TIMES))
+    times = [] if trigger.heading.paused else list(islice(trigger.timing.after(now, now), count))
     text = time_wording.describe_when(trigger.timing, times, runtime.settings.zone)
     if not (times or trigger.heading.paused):
         text += ". That has passed, so it would not run"

@@ -10,6 +10,7 @@ from remit.api import cards
 from remit.api.cards import Card
 from remit.api.memory import Memory
 from remit.api.run_options import Options
+from remit.api.trigger_card import build_trigger_card
 from remit.core import events as ev
 from remit.core.errors import NotFoundError, UsageError
 from remit.core.run import Run
@@ -94,10 +95,12 @@ class Waiting:
             return CardOutcome("Nothing was changed, since that has been added to. /waiting shows all of it.")
         if proposal.status != ("accepted" if choice == cards.REVERT else "pending"):
             return CardOutcome(f"That has been answered already: it is {proposal.status}.")
-        name = cards.name_patch(self._runtime, proposal)
+        schedule = build_trigger_card(self._runtime, proposal)
+        name = schedule.title if schedule else cards.name_patch(self._runtime, proposal)
         if choice == cards.ACCEPT:
             patches.accept(proposal.id)
-            return CardOutcome(f"Accepted: {name}.", {cards.REVERT: "Revert"})
+            text = f"Accepted. {schedule.outcome}" if schedule else f"Accepted: {name}."
+            return CardOutcome(text, {cards.REVERT: "Revert"})
         if choice == cards.REVERT:
             patches.revert(proposal.id)
             return CardOutcome(f"Reverted: {name}.")

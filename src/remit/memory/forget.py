@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 from remit.core import events as ev
 from remit.core.base import digest
@@ -51,12 +52,19 @@ class Excerpt:
 
     place: str
     text: str = ""
+    # How a card shows it: a "text" alone, a "file" or a "remark" with its place, and a "copy" only in a count.
+    kind: Literal["text", "file", "remark", "copy"] = "remark"
 
-    def __str__(self) -> str:
+    @property
+    def shown(self) -> str:
+        """The text on one line, cut if it is very long."""
         text = " ".join(self.text.split())
         if len(text.encode(errors="replace")) > MAX_SHOWN_BYTES:
             text = f"{head(text, MAX_SHOWN_BYTES)} [and {len(text):,} characters in all]"
-        return f"{self.place}: {text}" if text else self.place
+        return text
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.shown}" if self.shown else self.place
 
 
 @dataclass
@@ -83,9 +91,11 @@ def plan_erasure(
     `asked_in` is the conversation and the run in which the owner asks for it. What that run said is erased too,
     but is not listed, since it grows with the very question.
     """
-    traces = Traces(subject, subjects.remembered_entries(writer.journal))
+    started = writer.journal.started(asked_in[1]) if asked_in else None
+    traces = Traces(subject, subjects.remembered_entries(writer.journal), started.contract.intent if started else "")
     erasure = Erasure(traces, [note.path for note in subject.notes])
-    erasure.going += [Excerpt(note.name, note.parsed.body) for note in subject.notes]
+    for note in subject.notes:
+        erasure.going.append(Excerpt(note.name, note.parsed.body, "text" if is_remembered(note) else "file"))
     spread = trace_records(read_records(writer.journal), traces)
     unlisted = trace_asking_conversation(read_records(writer.journal), traces, spread, *asked_in) if asked_in else []
     _add_records(erasure, spread.to_erase)
@@ -93,7 +103,7 @@ def plan_erasure(
     _add_notes(writer, erasure, subject)
     _add_versions(writer, erasure, subject)
     erasure.staying += _find_files_with_words(writer, erasure, folder)
-    erasure.staying += [Excerpt(_run_name(run), line) for run, line in spread.left.items()]
+    erasure.staying += [Excerpt(_run_name(run), line, "text") for run, line in spread.left.items()]
     erasure.staying = _limit_lookalikes(erasure.staying, traces)
     if erasure.going:
         erasure.staying += _list_out_of_reach(writer, erasure, spread.models)
@@ -122,12 +132,21 @@ def _add_records(erasure: Erasure, traced: list[TracedRecord]) -> None:
     erasure.runs = list(dict.fromkeys(item.record.run for item in traced if item.record.run != OWNER))
     erasure.messages = [item.record.request for item in traced if item.record.request]
     runs: dict[tuple[str, str], list[str]] = {}
+    said = {item.text for item in traced if _was_said(item)}
     for item in traced:
         runs.setdefault((item.why, item.text), []).append(item.record.run)
     for (why, text), names in runs.items():
         first, *others = dict.fromkeys(names)
         more = f" and {len(others)} more" if others else ""
-        erasure.going.append(Excerpt(f"{_run_name(first)}{more}, {why}", text))
+        erasure.going.append(Excerpt(f"{_run_name(first)}{more}, {why}", text, "text" if text in said else "copy"))
+
+
+def _was_said(item: TracedRecord) -> bool:
+    """Return whether it is a message, an answer, a claim or what was asked for by its words, and so no mere copy."""
+    record = item.record
+    if record.kind in ("replied", "concluded") and record.fields.get("text"):
+        return True
+    return record.request is not None or item.why in ("the claim", "holds the words")
 
 
 def _add_queued(writer: MemoryWriter, erasure: Erasure, traced: list[TracedRecord]) -> None:
@@ -139,11 +158,11 @@ def _add_queued(writer: MemoryWriter, erasure: Erasure, traced: list[TracedRecor
         is_named = subjects.MESSAGES in traces.places and traces.words.are_in(text)
         if is_named or normalize_claim(text) in replies or long_replies.are_in(text) or traces.claim_texts.are_in(text):
             erasure.queued.append((table, row_id))
-            erasure.going.append(Excerpt("a notice or report", text))
+            erasure.going.append(Excerpt("a notice or report", text, "text"))
             continue
         line = traces.lookalikes.line_in(text)
         if line:
-            erasure.staying.append(Excerpt("a notice or report", line))
+            erasure.staying.append(Excerpt("a notice or report", line, "text"))
 
 
 def _add_notes(writer: MemoryWriter, erasure: Erasure, subject: ForgetSubject) -> None:
@@ -156,7 +175,7 @@ def _add_notes(writer: MemoryWriter, erasure: Erasure, subject: ForgetSubject) -
             kept = set(after.split("\n"))
             erasure.redacted.append(note.path)
             lines = [line for line in note.text.split("\n") if line not in kept]
-            erasure.going.append(Excerpt(f"from {note.name}", "\n".join(lines)))
+            erasure.going.append(Excerpt(f"from {note.name}", "\n".join(lines), "copy"))
 
 
 def _redact(note: Note, traces: Traces, going: set[str]) -> str:
@@ -199,7 +218,9 @@ def _add_versions(writer: MemoryWriter, erasure: Erasure, subject: ForgetSubject
         if is_named:
             erasure.going.append(Excerpt("an earlier version of a file", traces.words.line_in(text) or ""))
     if erasure.versions and subjects.HISTORY not in traces.places:
-        erasure.going.append(Excerpt(f"{counted(len(erasure.versions), 'earlier version')} of these notes"))
+        erasure.going.append(
+            Excerpt(f"{counted(len(erasure.versions), 'earlier version')} of these notes", kind="copy")
+        )
     if left:
         erasure.staying.append(Excerpt(f"{counted(len(left), 'version')} of other files, kept for undo", left[0]))
 
@@ -244,7 +265,7 @@ def _find_files_with_words(writer: MemoryWriter, erasure: Erasure, folder: Path)
         text = _read_text(path)
         line = traces.texts.line_in(text) or traces.lookalikes.line_in(text)
         if line:
-            yield Excerpt(display_path(path, root), line)
+            yield Excerpt(display_path(path, root), line, "file")
 
 
 def _read_text(path: Path) -> str:

@@ -12,12 +12,13 @@ from remit.engine.calls.tool_context import CallContext, engine_tool
 from remit.engine.recorder import Recorder
 from remit.engine.run_context import RunContext
 from remit.memory import subjects
-from remit.memory.forget import GOING_HEADING, STAYING_HEADING, Erasure, Excerpt, erase, plan_erasure
+from remit.memory.erasure_summary import summarize
+from remit.memory.forget import GOING_HEADING, STAYING_HEADING, Erasure, erase, plan_erasure
 from remit.memory.note_lookup import find_named_note, writer_for
 from remit.memory.owners_claims import is_owner_present
 from remit.search.run_index import RunIndex
 
-_FORGOTTEN = "Forgotten for good, along with your request to forget it."
+_FORGOTTEN = "Forgotten, along with your request to forget it. What was listed as staying is still there."
 
 
 async def _plan(arguments: dict[str, Any], tool_context: CallContext) -> Erasure:
@@ -56,9 +57,9 @@ def _find_and_plan(context: RunContext, arguments: dict[str, Any]) -> Erasure:
 
 
 def _is_shown_in(preview: str, erasure: Erasure) -> bool:
-    """Return whether a preview has every text that would be erased. The message that carries it is left aside."""
+    """Return whether a preview has every text that would be erased, apart from copies and its own message."""
     shown = preview.partition(f"\n{STAYING_HEADING}\n")[0]
-    texts = (str(Excerpt("", excerpt.text)) for excerpt in erasure.going if GOING_HEADING not in excerpt.text)
+    texts = (excerpt.shown for excerpt in erasure.going if excerpt.kind != "copy" and GOING_HEADING not in excerpt.text)
     return all(text in shown for text in texts)
 
 
@@ -68,12 +69,9 @@ async def _preview(arguments: dict[str, Any], tool_context: ToolContext) -> Call
     asked = tool_context.context.run.steps[-1].call_states[tool_context.call].asked
     if asked and _is_shown_in(asked.preview, erasure):  # more runs may hold the same texts by now
         return CallPreview(asked.preview)
-    lines = [
-        GOING_HEADING,
-        *(f"  {excerpt}" for excerpt in erasure.going),
-        "  this request, and the steps taken for it",
-    ]
-    lines += [STAYING_HEADING, *(f"  {excerpt}" for excerpt in erasure.staying)]
+    going, staying = summarize(erasure)
+    lines = [GOING_HEADING, *(f"  {line}" for line in going), "  this request, and the steps taken for it"]
+    lines += [STAYING_HEADING, *(f"  {line}" for line in staying)]
     return CallPreview("\n".join(lines))
 
 

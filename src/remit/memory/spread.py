@@ -58,6 +58,7 @@ class _Tracer:
     def __init__(self, traces: Traces) -> None:
         self._traces = traces
         self._words = traces.codes.union(*traces.statements)
+        self._asked = [(Phrases([words]), extract_key_words(words)) for words in traces.asked_words]
         self._conversations: dict[str, _Conversation] = defaultdict(_Conversation)
         self._excerpts: dict[str, list[str]] = defaultdict(list)  # by run: how the paragraphs recalled from it begin
         self._subject_exists = (
@@ -112,7 +113,17 @@ class _Tracer:
                 return TracedRecord(record, why, line)
         if is_generated and conversation.was_sent and self._repeats_subject(record.text, conversation):
             return TracedRecord(record, why, record.fields.get("text") or record.text)
+        if record.kind in ("replied", "concluded") and conversation.was_sent:
+            answer = record.fields.get("text") or ""
+            if self._has_asked_words(answer, conversation):
+                return TracedRecord(record, why, answer)
         return None
+
+    def _has_asked_words(self, answer: str, conversation: _Conversation) -> bool:
+        """Return whether an answer has the words that the owner asked to forget, with no other source for them."""
+        return any(
+            phrase.are_in(answer) and not key_words <= conversation.supplied for phrase, key_words in self._asked
+        )
 
     def _is_evidence(self, source: str, text: str) -> bool:
         quotes = (normalize_quote(quote) for own_source, quote in self._traces.evidence if own_source == source)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from remit.core import events as ev
-from remit.memory.heuristics_en import normalize_claim, parse_claim
+from remit.memory.heuristics_en import names_and_numbers, normalize_claim, parse_claim
 from remit.memory.phrases import Phrases, extract_key_words, is_code
 from remit.memory.sentences import split_sentences
 from remit.memory.subjects import ForgetSubject, is_bare_entity, is_remembered
@@ -16,8 +16,8 @@ MIN_LINE_CHARS = 8  # of a document's line that is worth following
 class Traces:
     """Everything by which the subject is recognised in a record or a file."""
 
-    def __init__(self, subject: ForgetSubject, entries: Iterable[tuple[str, ev.Remembered]]) -> None:
-        """`entries` are all the claims in the journal, each with its run."""
+    def __init__(self, subject: ForgetSubject, entries: Iterable[tuple[str, ev.Remembered]], request: str = "") -> None:
+        """`entries` are all the claims in the journal, each with its run. `request` is the owner's wish to forget."""
         remembered = [note for note in subject.notes if is_remembered(note)]
         entities = [note for note in subject.notes if is_bare_entity(note)]
         hand_written = [note for note in subject.notes if not (is_remembered(note) or is_bare_entity(note))]
@@ -26,6 +26,10 @@ class Traces:
 
         self.places = subject.places
         self.words = Phrases([normalize_claim(subject.words)])
+        names = [name for claim in subject.claims for name in names_and_numbers(claim) if name.isalpha()]
+        # The words by which the owner named it: those given, and the claim's names that their request has.
+        self.asked_words = [subject.words] if subject.words else []
+        self.asked_words += [name for name in names if Phrases([name]).are_in(request)]
         self.claims = set(claims)
         self.claims_as_written = subject.claims
         self.claimed_in: set[str] = set()  # runs

@@ -47,11 +47,11 @@ async def test_a_patch_is_never_forced(scripted, root):
     ("change", "piped", "why"),
     [
         (call("edit", path="skills/s/SKILL.md", old="well", new="better"), None, None),
-        (call("edit", path="skills/s/SKILL.md", old="well", new="better"), {"log": "x"}, "LOW trust"),
+        (call("edit", path="skills/s/SKILL.md", old="well", new="better"), {"log": "x"}, "other people's text"),
         (
             call("edit", path="skills/s/SKILL.md", old="name: s", new="name: s\nallowed-tools: Bash"),
             None,
-            "widen a grant",
+            "can let Remit do more",
         ),
         (call("write", path="skills/s/run.sh", content="#!/bin/sh"), None, "script"),
         (call("write", path="triggers/t.md", content="---\nevery: 1d\n---\nWake."), None, "trigger"),

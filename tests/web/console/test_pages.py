@@ -261,7 +261,7 @@ async def test_forgetting_by_talking_shows_the_text_and_the_chat_goes_on(root, s
     await tab.send("Forget Petra")
     await tab.shows("My accountant is Petra.", ".ask")
     await tab.press("Approve")
-    await tab.shows("Forgotten for good")
+    await tab.shows("Forgotten, along with")
     await tab.send("Hi")
     await tab.shows("Hello.")
     await expect(tab.page.locator("body")).not_to_contain_text("Petra")

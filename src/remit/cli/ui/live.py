@@ -134,7 +134,7 @@ class Display:
             case ev.ApprovalAnswered() if payload.arguments is not None and (call := self._calls.get(key)):
                 self._calls[key] = wording.with_arguments(call, payload.arguments)
             case ev.PatchProposed() if not payload.automatic and self._running:
-                self.note(f"{prefix}The next edit is only patch {payload.id}. Nothing changes until it is accepted.")
+                self.note(f"{prefix}This is only a proposal. Nothing changes until you accept it.")
             case ev.CallStarted() if call := self._calls.get(key):
                 self._running[key] = prefix.lstrip() + wording.call_line(call)
                 self._show_spinner(self._activity())
