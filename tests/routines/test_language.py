@@ -8,6 +8,7 @@ from datetime import date
 import pytest
 from support import Clockwork, call, cast, put, seen, soon, views_of
 
+from remit import Workspace
 from remit.core.errors import ModelError
 from remit.engine.language.phrases import Phrase
 from remit.engine.language.wording import LANGUAGE_MARK, Wording
@@ -121,6 +122,15 @@ async def test_a_reminder_does_not_wait_for_its_translation(owner, root):
     async with Clockwork(workspace) as clock:
         await soon(lambda: translations_asked(workspace))
         assert (await ring(clock)).text == "⏰ Müll {raus}"
+
+
+async def test_the_embedded_model_is_not_asked_to_translate_a_reminder(root):
+    put(root, DAILY_REMINDER | {"remit.toml": 'language = "de"'})
+    workspace = Workspace(root)
+    async with Clockwork(workspace) as clock:
+        await soon(lambda: any("only the embedded model" in (run.answer or "") for run in workspace.runs(5)))
+        assert (await ring(clock)).text == "⏰ Müll {raus}"
+    assert len(workspace.runs(5)) == 2  # it is tried once a day
 
 
 @pytest.mark.parametrize("bad", ["Überfällig", "Seit {tag}", "Seit 3 Tagen: {day}", "{day} [x](www.example.org)", 7])

@@ -13,6 +13,7 @@ from remit.engine.language.wording import Wording, read_wording
 from remit.engine.recorder import new_id
 from remit.engine.run_context import RunContext
 from remit.engine.standing_instructions import format_instructions
+from remit.models.endpoints import EMBEDDED
 from remit.store.config.settings import find_locale
 from remit.triggers.host import TriggerHost
 
@@ -92,5 +93,8 @@ async def translate_ahead(host: TriggerHost) -> None:
 
 
 async def _translate(context: RunContext) -> None:
+    if context.model.name.startswith(EMBEDDED):  # it may not be here yet, and a few words are not worth its download
+        context.recorder.record(ev.Concluded(text="Nothing was translated, since only the embedded model is set up."))
+        return
     wording = await load_wording(context, _SIGNS)
     context.recorder.record(ev.Concluded(text=f"Reminders come in {wording.language_name}."))
