@@ -2,11 +2,10 @@
 
 import os
 import sys
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import pytest
-from scripted_server import failure, tool
+from first_day import PROBE, first_day_script
+from scripted_server import failure
 from support import eventually, on_disk, put
 
 from remit import Workspace
@@ -17,7 +16,6 @@ pytestmark = [
     pytest.mark.usefixtures("new_install"),
 ]
 KEY = "Zk3x9QpL72mA-office"
-PROBE = tool("read", path="notes/parcel.txt")
 ESCAPE, DOWN = "\x1b", "\x1b[B"
 
 
@@ -48,15 +46,7 @@ def answer(child, after, keys):
 
 
 def test_from_a_new_install_to_an_answer_and_a_reminder(terminal, serve, root):
-    def replies():
-        yield PROBE
-        yield "Hello, Ada."
-        soon = datetime.now(ZoneInfo("Europe/Berlin")) + timedelta(seconds=8)
-        yield tool("use", name="remind", arguments={"text": "Take the bread out", "when": f"{soon:%Y-%m-%dT%H:%M:%S}"})
-        yield "I will."
-
-    script = replies()
-    server = serve(lambda request: next(script), default=False)
+    server = serve(first_day_script(), default=False)
     chat = terminal()
     answer(chat, "Model (1 of 9)", "another\r")
     answer(chat, "Such as", f"{server.url}\r")

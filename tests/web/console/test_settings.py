@@ -2,13 +2,12 @@
 
 import asyncio
 import sys
-from datetime import datetime, timedelta
-from zoneinfo import ZoneInfo
 
 import httpx2
 import pytest
+from first_day import PROBE, first_day_script
 from playwright.async_api import expect
-from scripted_server import failure, tool
+from scripted_server import failure
 from showroom import chromium
 from support import on_disk, put, soon
 
@@ -16,7 +15,6 @@ from remit import Workspace
 
 pytestmark = pytest.mark.usefixtures("new_install")
 KEY = "Zk3x9QpL72mA-office"
-PROBE = tool("read", path="notes/parcel.txt")
 
 
 def button(page, step, name):
@@ -25,15 +23,7 @@ def button(page, step, name):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for a browser is a shell script")
 async def test_from_a_new_install_to_an_answer_and_a_reminder(cli, root, serve, tmp_path, monkeypatch):
-    def replies():
-        yield PROBE
-        yield "Hello, Ada."
-        due = datetime.now(ZoneInfo("Europe/Berlin")) + timedelta(seconds=8)
-        yield tool("use", name="remind", arguments={"text": "Take the bread out", "when": f"{due:%Y-%m-%dT%H:%M:%S}"})
-        yield "I will."
-
-    script = replies()
-    server = serve(lambda request: next(script), default=False)
+    server = serve(first_day_script(), default=False)
     link = tmp_path / "link"
     put(tmp_path, {"browser": f'#!/bin/sh\necho "$1" > {link}.tmp && mv {link}.tmp {link}\n'})
     (tmp_path / "browser").chmod(0o755)
