@@ -62,6 +62,8 @@ async def test_a_procedure_that_recurs_is_proposed_as_a_skill_once(root, scripte
         await scripted(looks, "Same.").run(f"Compare the stock list with the delivery notes for {month}")
     workspace = scripted(json.dumps({"name": "stock", "description": "Compare stock.", "steps": "Read both."}))
     assert "You asked 3 times" in workspace.tending.advice()[0]
+    review = workspace.get((await workspace.triggers.run("weekly-review")).run).answer
+    assert f"- {workspace.tending.advice()[0]}" in review
     await workspace.triggers.run("improve")
     [patch] = workspace.oversight.patches()
     assert patch.status == "pending" and patch.patch.target.endswith("SKILL.md")

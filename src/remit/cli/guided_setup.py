@@ -61,6 +61,8 @@ async def _ask_line(question: Question) -> str:
 
 
 class TerminalScreen:
+    """The set-up's `Screen` on a terminal."""
+
     _waiting: Application[None] | None = None  # draws the line that says what is being waited for
 
     async def ask(self, questions: Sequence[Question], problem: str) -> Answers:

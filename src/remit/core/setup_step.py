@@ -12,6 +12,8 @@ Answers = dict[str, Any]  # by the question's name: a text, or for "many" a list
 
 @dataclass(frozen=True)
 class Choice:
+    """One answer to a question: what is returned, and what the owner sees."""
+
     value: str
     label: str
 
@@ -44,6 +46,8 @@ class Secret:
 
 @dataclass(frozen=True)
 class StepState:
+    """How a step stands now."""
+
     is_on: bool
     text: str  # for the owner, so it never holds a key
 

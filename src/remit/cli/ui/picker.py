@@ -36,6 +36,8 @@ def find_matches(choices: Sequence[Choice], typed: str) -> list[Choice]:
 
 
 class Picker:
+    """The state of one list: what is typed, matched and ticked."""
+
     def __init__(self, label: str, choices: Sequence[Choice], chosen: Collection[str], *, many: bool) -> None:
         self._label = label
         self._choices = choices
