@@ -140,3 +140,18 @@ async def test_undo_and_forget(root, scripted, bot):
         bot.presses("Forget it")
         await soon(lambda: "no longer open" in bot.texts[-1])
     assert (root / "Mark.md").exists() and b"My ex" not in on_disk(root)
+
+
+async def test_scheduled_work_that_is_asked_for_in_the_chat_arrives_there(root, scripted, bot):
+    put(root, {"triggers/tides.md": "---\nschedule: 0 3 * * *\ndeliver: terminal\n---\nCheck the water."})
+
+    def model(view):
+        if "Check the water." in view.messages[-1].text:
+            return "High at noon."
+        if view.messages[-1].answers:
+            return "On its way."
+        return call("use", name="change_scheduled", arguments={"action": "run", "name": "tides"})
+
+    async with alive(Clockwork(scripted(model, settings=bot.settings))):
+        await heard(bot, "Run it now")
+        await soon(lambda: any("High at noon" in text for text in bot.texts))
