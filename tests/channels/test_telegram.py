@@ -295,7 +295,7 @@ async def test_a_rich_message_is_read_and_a_moving_location_is_no_edit(scripted,
 
 @pytest.mark.alters_record
 async def test_forgetting_by_talking_is_one_button_and_the_chat_goes_on(root, scripted, bot):
-    workspace = scripted(use("forget", words="Petra"), "Hello.", settings=bot.settings)
+    workspace = scripted(cast(main=[use("forget", words="Petra"), "Hello."]), settings=bot.settings)
     async with alive(Clockwork(workspace)):
         await heard(bot, "/remember My accountant is Petra.")
         assert "My accountant is Petra." in await heard(bot, "Forget Petra")
