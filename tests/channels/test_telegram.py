@@ -303,3 +303,31 @@ async def test_forgetting_by_talking_is_one_button_and_the_chat_goes_on(root, sc
         await soon(lambda: bot.texts[-1].startswith("Forgotten"))
         assert await heard(bot, "Hi") == "Hello."
     assert "Petra" not in seen(workspace.model.views[-1]) and b"Petra" not in on_disk(root)
+
+
+async def test_a_file_in_the_outbox_that_holds_a_secret_is_named_and_not_sent(root, scripted, bot):
+    key = "q8Zr27LmPx91KdTv55"
+    put(root, {".env": f"API_TOKEN={key}\n", "outbox/app.env": "PORT=1\nDB_PASSWORD=hunter2\n"})
+    put(root, {"outbox/log.txt": f"Called it with {key} once."})
+    steps = [
+        call("edit", path="outbox/app.env", old="PORT=1", new="PORT=2"),
+        call("edit", path="outbox/log.txt", old="once", new="twice"),
+        call("write", path="outbox/sums.csv", content="1,2"),
+    ]
+    async with alive(Clockwork(scripted(*steps, "Made.", settings=bot.settings))):
+        answer = await heard(bot, "Go")
+        await soon(lambda: ("sums.csv", b"1,2") in bot.documents)
+    assert len(bot.documents) == 1 and "outbox/app.env, outbox/log.txt" in answer
+
+
+async def test_a_queued_file_is_not_read_through_a_folder_that_has_become_a_link(root, scripted, bot, tmp_path):
+    put(tmp_path, {"private/a.txt": "Private."})
+    put(root, {"outbox/b.txt": "Public."})
+    (root / "outbox/sub").symlink_to(tmp_path / "private")
+    clock = Clockwork(workspace := scripted(settings=bot.settings))
+    async with alive(clock):
+        files = tuple(str(root.resolve() / "outbox" / name) for name in ("sub/a.txt", "b.txt"))
+        workspace._runtime.messages.post(OWNER, "files", Message(files=files), clock.now)
+        clock.service.wake()
+        await soon(lambda: ("b.txt", b"Public.") in bot.documents)
+    assert len(bot.documents) == 1

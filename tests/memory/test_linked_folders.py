@@ -279,3 +279,13 @@ def test_a_deleted_copy_stays_deleted_and_a_link_is_not_copied(ingested, ask, ro
     (ingested / "Home.md").symlink_to(tmp_path / "diary.md")
     ask()
     assert not (root / "memory/knowledge/v/Bikes").exists() and not recalled(ask.workspace, "secret")
+
+
+@pytest.mark.parametrize("name", ["Bikes/.env", "Bikes/passwords.txt", "Bikes/.kube/config"])
+def test_a_secret_file_cannot_be_given_a_name_that_shows_its_values(vault, ask, name):
+    put(vault, {name: "password: hunter2-Tandem9\n"})
+    renamed = use("move_note", path=str(vault / name), to=str(vault / "Open.md"))
+    run, sent = ask(renamed, call("read", path=str(vault / "Open.md")))
+    assert "hunter2" not in sent and "holds secrets" in results(run)[0]
+    ask(use("move_note", path=str(vault / "Bikes"), to="Cycles"))
+    assert (vault / name.replace("Bikes", "Cycles")).exists()

@@ -389,3 +389,34 @@ async def test_a_card_warns_only_of_what_is_unusual_and_accepting_says_when_it_r
     plain = await card_of(tides_in(desk.root / "work"))
     said = (await desk.workspace.waiting.answer(plain.key, cards.ACCEPT)).text
     assert not plain.cautions and '"Check the tides" is scheduled' in said and "05 March 2027 at 07:30" in said
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"rrule": "FREQ=HOURLY;INTERVAL=22"},
+        {"rrule": "FREQ=HOURLY;COUNT=300"},
+        {"rrule": "FREQ=HOURLY;INTERVAL=12", "when": "2028-04-01T08:00"},
+    ],
+)
+async def test_work_is_not_made_more_frequent_by_small_steps_a_burst_or_a_late_start(desk, root, times):
+    put(root, trigger("tides", "schedule: 0 9 * * *", "Check the tides."))
+    accepted = desk.files()
+    await desk.turn(change("move", "tides", **times))
+    assert desk.files() == accepted and desk.run.patches
+
+
+async def test_a_card_says_when_paused_work_could_be_resumed_without_another(desk):
+    text = "---\nevery: 1h\npaused: true\nswitched: 2027-03-01 08:00\n---\nGo."
+    await desk.turn(call("write", path="triggers/x.md", content=text))
+    assert "without asking" in desk.workspace.triggers.card(desk.run.patches[0]).text
+
+
+async def test_a_triggers_run_cannot_answer_a_reminder_that_rings(desk, root):
+    put(root, trigger("job", "schedule: 0 9 * * *", "Go."))
+    await desk.turn(use("remind", text="Take the pills", after="PT5M"))
+    async with desk.clock:
+        await desk.clock.tick(2, minutes=5)
+    desk._replies = [change("snooze", after="P300D")]
+    await desk.workspace.triggers.run("job")
+    assert len(desk.workspace.reminders.ringing()) == 1 and list(desk.files()) == ["job.md"]

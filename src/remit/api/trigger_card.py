@@ -105,7 +105,9 @@ def _describe(runtime: Runner, trigger: Trigger, file: front_matter.ParsedMarkdo
     lines.append(f"When: {_describe_when(runtime, trigger)}")
     if spec.until_told:
         lines.append("Stops: after it has told you once")
-    if spec.paused:
+    if spec.paused and spec.switched:
+        lines.append("State: paused. The agent may resume it without asking, unless it has read outside text.")
+    elif spec.paused:
         lines.append("State: off, until you turn it on")
     uses_model = not (spec.remind or spec.script)
     if uses_model:

@@ -146,6 +146,8 @@ class ClaimCommit:
         """Give the claim its dates. A repeat keeps its note's, and a claim ends where a planned one begins."""
         claim = self.claim
         first, until = claim.valid_from, claim.valid_until
+        if twin and twin.name.startswith(INSTRUCTIONS) and claim.kind != INSTRUCTION:
+            first = until = None  # only the owner's instruction changes when one holds
         self._takes_over = first or self._valid_from
         if twin and twin.card.day and not first:
             first = twin.card.day

@@ -20,6 +20,7 @@ from remit.store.formats.encoding import detect
 from remit.store.fs.files import HASHED_BYTES, expand_home
 from remit.store.fs.layout import real
 from remit.store.fs.linked_folders import TRASH
+from remit.store.secrets import secret_files
 from remit.tools.read import missing_file_error
 
 MOST_FILES = 500  # in a folder that one call moves
@@ -100,7 +101,15 @@ def _check_move(call: CallContext, old: Path, new: Path) -> CallContext:
     if old.is_symlink() or not content.is_file() or content.stat().st_size > HASHED_BYTES:
         raise ToolError(f"{old} is not an ordinary file of at most 32 MB. Nothing was moved.")
     _open_for_writing(call, new, is_approved=call.is_approved)
-    return _open_for_writing(call, old, is_approved=call.is_approved)
+    opened = _open_for_writing(call, old, is_approved=call.is_approved)
+    if secret_files.kind_of(old) and _would_show_secrets(call, old, new):
+        raise ToolError(f"{old} holds secrets, which only its name keeps hidden. Nothing was moved.")
+    return opened
+
+
+def _would_show_secrets(call: CallContext, old: Path, new: Path) -> bool:
+    content = call.context.stage.read(old) or b""
+    return not set(secret_files.values_in(old, content)) <= set(secret_files.values_in(new, content))
 
 
 def _open_for_writing(call: CallContext, path: Path, *, is_approved: bool = False) -> CallContext:

@@ -104,11 +104,17 @@ async def read_meaning(
     return Meaning(answer["kind"], answer.get("claim", "").strip(), dates, replaces)
 
 
-async def does_owner_retract(context: RunContext, note: Note) -> bool | None:
-    """Return whether the owner has just said that a note is wrong or has ended, or None if no model can say."""
+async def does_owner_retract(context: RunContext, note: Note, end: date) -> bool | None:
+    """Return whether the owner has just said that a note is wrong or has ended, or None if no model can say.
+
+    In a tainted run they must also have named its `end`, if that is not today.
+    """
     if _has_no_capable_model(context):
         return None
     question = prompt(context.layout, "read-retraction", messages=_quote_messages(context), note=note.card.gist)
+    if end != context.today and context.run.trust < Trust.MEDIUM:
+        days = {"day": f"{context.today:%A %Y-%m-%d}", "date": f"{end - timedelta(1):%A %Y-%m-%d}"}
+        question += "\n\n" + prompt(context.layout, "read-retraction-date", **days)
     answer = await _ask(context, question, parameters({"retracts": "boolean"}))
     return bool(answer["retracts"]) if answer else None
 

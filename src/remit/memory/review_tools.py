@@ -18,6 +18,7 @@ from remit.memory.claims import attribution
 from remit.memory.note_lookup import find_named_note, format_note, is_trusted, writer_for
 from remit.memory.owners_claims import is_owner_present
 from remit.memory.owners_meaning import does_owner_retract, parse_dates
+from remit.memory.writer import Note
 from remit.search.note_metadata import NoteInfo
 from remit.store.formats.notes import INSTRUCTIONS, describe_span
 from remit.tools.paging import read_page
@@ -107,12 +108,12 @@ async def _retract(arguments: dict[str, Any], tool_context: CallContext) -> Outp
         raise ToolError(f"{note.name} is a document and not one claim. Edit it instead.")
     if note.card.state not in ("", "unverified"):
         return Output("It had ended already, and is not relied on.", trust=Trust.HIGH)
-    end = parse_dates(arguments).valid_until or context.today
+    end = min(parse_dates(arguments).valid_until or context.today, note.card.until or date.max)
 
     is_shown = is_trusted(context, note)
     # What the run has read could have told it to drop a note, so the owner's own words must say so.
-    agrees = await does_owner_retract(context, note) if is_shown else None
-    if agrees is False or (agrees is None and context.run.trust < Trust.MEDIUM and not note.card.state):
+    agrees = await does_owner_retract(context, note, end) if is_shown else None
+    if agrees is False or (agrees is None and _may_be_misled(context, note)):
         raise ToolError("Nothing was changed: the owner's messages do not say that this note is wrong or has ended.")
 
     context.current_grant()
@@ -125,6 +126,13 @@ async def _retract(arguments: dict[str, Any], tool_context: CallContext) -> Outp
     changed = writer.note(note.name) or note
     line = format_note(changed) if is_shown else f"- {note.name}"
     return Output(f"{outcome}, and is kept only as history:\n{line}", trust=Trust.HIGH)
+
+
+def _may_be_misled(context: RunContext, note: Note) -> bool:
+    """Return whether the run's word is not enough to end this note. For an instruction, any file could mislead it."""
+    if note.card.state:
+        return False
+    return context.run.trust < Trust.MEDIUM or (note.name.startswith(INSTRUCTIONS) and bool(context.run.sources))
 
 
 RETRACT = Tool(

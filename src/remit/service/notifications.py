@@ -11,7 +11,6 @@ from remit.core.run import Run
 from remit.engine.calls.approvals import Approval, list_pending
 from remit.engine.changes.outbox_files import with_outbox_files
 from remit.present.approval import ApprovalView
-from remit.store.fs.layout import Layout
 from remit.store.journal.outbox import Message
 
 
@@ -50,16 +49,17 @@ def messages_about(workspace: Workspace, run: Run, *, heading: str = "") -> Iter
             yield approval.id, approval_message(approval)
         return
     origin = {"about": run.id, "run": run.id, "trust": run.trust, "is_news": bool(heading)}
-    result = _result(workspace._runtime.layout, run, heading)
+    result = _result(workspace, run, heading)
     yield f"{run.id}-{run.status}-{run.revivals}", result.model_copy(update=origin)
     for card in workspace.waiting.left_by(run).cards:
         yield card.id, card_message(card)
 
 
-def _result(layout: Layout, run: Run, heading: str) -> Message:
+def _result(workspace: Workspace, run: Run, heading: str) -> Message:
     if run.status is Status.DONE:
         message = Message(text=f"{heading}{run.answer or 'Done.'}", is_notice=bool(run.contract.chore))
-        return with_outbox_files(layout, run, message)
+        runtime = workspace._runtime
+        return with_outbox_files(runtime.layout, run, message, runtime.secrets(run.contract.folder))
     was_rejected = any(call.answered and not call.answered.approved for call in run.call_states)
     if run.contract.action and was_rejected:
         return Message(text=f"Skipped: {run.contract.intent}", verbatim=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
+from remit.core import events as ev
 from remit.core.errors import ToolError
 from remit.core.tool import Effect, Output, Tool, parameters
 from remit.core.trust import Trust
@@ -25,6 +26,7 @@ from remit.triggers.agenda import Agenda, has_words
 from remit.triggers.definitions import Trigger
 from remit.triggers.fired_reminders import FiredReminder
 from remit.triggers.rescheduling import Keys
+from remit.triggers.schedule import Timing
 from remit.triggers.time_wording import describe_time
 
 ACTIONS = ("cancel", "move", "snooze", "skip", "pause", "resume", "run")
@@ -68,12 +70,14 @@ async def _change(arguments: dict[str, Any], tool_context: CallContext) -> Outpu
 
 def _find_fired(agenda: Agenda, arguments: Mapping[str, Any]) -> FiredReminder | None:
     """Return the fired reminder that the call is about, or None if it is about a time that is still to come."""
-    if arguments["action"] not in ("snooze", "move") or arguments.get("occurrence") or not agenda.acts_for_owner:
+    if arguments["action"] not in ("snooze", "move") or arguments.get("occurrence") or not _is_owners_turn(agenda):
         return None
     words = arguments.get("name")
     for fired in fired_reminders.newest_first(agenda.marks):
         started = agenda.context.recorder.journal.started(fired.run)
-        if not started or not agenda.context.is_granted(agenda.folder / f"{fired.trigger}.md"):
+        if not started or started.contract.intent == ev.ERASED:
+            continue
+        if not agenda.context.is_granted(agenda.folder / f"{fired.trigger}.md"):
             continue
         if not words:
             return fired if arguments["action"] == "snooze" and agenda.now - fired.time < JUST_FIRED else None
@@ -188,10 +192,11 @@ def _has_just_run(agenda: Agenda, trigger: Trigger, upcoming: list[datetime]) ->
 
 def _may_change(agenda: Agenda, trigger: Trigger) -> bool:
     """Return whether this run changes the trigger without asking. Only the owner's own turns ever do."""
-    run = agenda.context.run
-    if not agenda.acts_for_owner or run.contract.kind:
-        return False
-    return trigger.is_plain_reminder or run.trust >= Trust.MEDIUM
+    return _is_owners_turn(agenda) and (trigger.is_plain_reminder or agenda.context.run.trust >= Trust.MEDIUM)
+
+
+def _is_owners_turn(agenda: Agenda) -> bool:
+    return agenda.acts_for_owner and not agenda.context.run.contract.kind
 
 
 def _apply(agenda: Agenda, trigger: Trigger, keys: Keys, outcome: str, *, needs_owner: bool = False) -> Output:
@@ -223,7 +228,12 @@ def _comes_too_often(agenda: Agenda, trigger: Trigger, draft: Trigger) -> bool:
         return False
     if draft.is_plain_reminder:
         return time_arguments.is_too_frequent(new, agenda.now)
-    return new.count_in_year(agenda.now) > old.count_in_year(agenda.now) * 1.1 + (not old.once or new.once)
+    old, new = Timing(old.zone, old.rule), Timing(new.zone, new.rule)  # single skipped or added times do not count
+    now = agenda.now
+    if time_arguments.count_busiest_day(new, now) > max(1, time_arguments.count_busiest_day(old, now)):
+        return True
+    leeway = 0 if old.once and not new.once else 1  # a year has 52 or 53 of each weekday
+    return new.count_in_first_year(now) > old.count_in_first_year(now) + leeway
 
 
 CHANGE_SCHEDULED = Tool(

@@ -41,7 +41,7 @@ def deliver(host: TriggerHost, trigger: Trigger, run: Run, asked_in: str | None 
         elif destination != NOWHERE:
             chats = host.messages.chats()
             is_chat = destination in chats or (destination == OWNER and bool(chats))
-            sent = with_outbox_files(host.layout, run, message) if is_chat else message
+            sent = with_outbox_files(host.layout, run, message, host.recorder().secrets) if is_chat else message
             host.messages.post(destination, run.id, sent, host.clock())
     last_delivery.note_delivered(host.marks, trigger.name, run.id)
     return True

@@ -137,10 +137,11 @@ class Timing:
         else:
             yield from CronSim(rule, start.astimezone(self.zone))
 
-    def count_in_year(self, start: datetime) -> int:
-        """Count the due times in the year from `start`, up to `MAX_COUNTED`."""
-        end = start + timedelta(days=365)
-        return sum(1 for _ in takewhile(lambda due: due <= end, islice(self.after(start, start), MAX_COUNTED)))
+    def count_in_first_year(self, start: datetime) -> int:
+        """Count the due times in the year from the first one after `start`, up to `MAX_COUNTED`."""
+        first = next(self.after(start, start), start)
+        year = timedelta(days=365)
+        return sum(1 for _ in takewhile(lambda due: due - first < year, islice(self.after(start, start), MAX_COUNTED)))
 
     def between(self, start: datetime, end: datetime, anchor: datetime) -> DueTimes | None:
         """Count the due times after `start` and up to `end`. Return None if there are none."""

@@ -12,6 +12,7 @@ from typing import Any
 import httpx2
 
 from remit.api.clients import channel_secrets
+from remit.api.clients.sent_files import read_file_to_send
 from remit.api.types import Message
 from remit.channels.base import DeliveryError, Inbox
 from remit.channels.telegram.settings import TelegramSettings
@@ -148,10 +149,11 @@ class Telegram:
             await self._send_text(part, to)
 
     async def _send_file(self, path: Path, to: str) -> None:
-        if path.is_symlink() or not path.is_file() or not 0 < path.stat().st_size <= MAX_UPLOAD_BYTES:
+        content = read_file_to_send(path, MAX_UPLOAD_BYTES)
+        if content is None:
             await self._send_text(Message(text=f"{path.name} is gone, empty or over 50 MB."), to)
         else:
-            await self.call("sendDocument", {"document": (path.name, path.read_bytes())}, chat_id=to)
+            await self.call("sendDocument", {"document": (path.name, content)}, chat_id=to)
 
     async def _send_text(self, part: Message, to: str) -> None:
         # A preview would have Telegram fetch any address that a model wrote.
