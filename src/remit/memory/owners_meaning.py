@@ -12,6 +12,7 @@ from remit.core.json_output import json_in
 from remit.core.threads import in_thread
 from remit.core.tool import parameters
 from remit.core.truncate import head_and_tail
+from remit.core.trust import Trust
 from remit.core.updates import Notice
 from remit.engine.run_context import RunContext
 from remit.engine.side_model_call import consult
