@@ -132,7 +132,8 @@ def _may_be_misled(context: RunContext, note: Note) -> bool:
     """Return whether the run's word is not enough to end this note. For an instruction, any file could mislead it."""
     if note.card.state:
         return False
-    return context.run.trust < Trust.MEDIUM or (note.name.startswith(INSTRUCTIONS) and bool(context.run.sources))
+    has_read_something = any(state.sources for state in context.run.call_states)
+    return context.run.trust < Trust.MEDIUM or (note.name.startswith(INSTRUCTIONS) and has_read_something)
 
 
 RETRACT = Tool(
