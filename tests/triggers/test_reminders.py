@@ -420,3 +420,14 @@ async def test_a_triggers_run_cannot_answer_a_reminder_that_rings(desk, root):
     desk._replies = [change("snooze", after="P300D")]
     await desk.workspace.triggers.run("job")
     assert len(desk.workspace.reminders.ringing()) == 1 and list(desk.files()) == ["job.md"]
+
+
+async def test_the_owners_rules_on_trigger_files_hold(root, scripted):
+    desk = Desk(root, scripted, '[rules]\ndeny = ["read(/triggers/private.md)", "write(/triggers/**)"]')
+    put(root, trigger("private", "schedule: 0 9 * * *", "Check the zebra."))
+    put(root, trigger("tides", "schedule: 0 9 * * *", "Check the tides."))
+    before = desk.files()
+    listed = await desk.turn(use("list_scheduled"))
+    assert "tides" in listed and "zebra" not in listed
+    await desk.turn(daily(), change("pause", "tides"))
+    assert desk.files() == before and len(desk.run.patches) == 2

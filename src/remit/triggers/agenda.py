@@ -12,9 +12,11 @@ from remit.core.base import digest
 from remit.core.errors import ToolError
 from remit.core.limits import REMINDER_CHANGES
 from remit.core.owners_words import plain
+from remit.core.tool import Effect
 from remit.core.trust import Trust
 from remit.engine.calls.tool_context import CallContext
 from remit.engine.changes.trust_labels import label_write
+from remit.guard import other_files
 from remit.store.definitions.artifacts import prompt
 from remit.store.fs import control_files, own_writes, safe_open
 from remit.store.fs.layout import real
@@ -45,10 +47,17 @@ class Agenda:
             return {}
         triggers = TriggerCache(self.layout).all(self.context.settings)
         return {
-            name: trigger
-            for name, trigger in triggers.items()
-            if trigger.shipped or self.context.is_granted(trigger.path)
+            name: trigger for name, trigger in triggers.items() if trigger.shipped or self.may_know_of(trigger.path)
         }
+
+    def may_know_of(self, path: Path) -> bool:
+        return self.context.is_granted(path) and not self.is_ruled_out(Effect.READ, path)
+
+    def is_ruled_out(self, effect: Effect, path: Path) -> bool:
+        """Return whether a deny or ask rule of the owner's covers reading or writing this file."""
+        run = self.context.run
+        objection = other_files.find_objection([(effect, path)], run.rules, run.trust, self.layout, self.context.folder)
+        return objection is not None
 
     def find(self, words: str) -> Trigger:
         """Return the trigger with this name, or the only one that has these words in its name or text."""

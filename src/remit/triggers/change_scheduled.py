@@ -77,7 +77,7 @@ def _find_fired(agenda: Agenda, arguments: Mapping[str, Any]) -> FiredReminder |
         started = agenda.context.recorder.journal.started(fired.run)
         if not started or started.contract.intent == ev.ERASED:
             continue
-        if not agenda.context.is_granted(agenda.folder / f"{fired.trigger}.md"):
+        if not agenda.may_know_of(agenda.folder / f"{fired.trigger}.md"):
             continue
         if not words:
             return fired if arguments["action"] == "snooze" and agenda.now - fired.time < JUST_FIRED else None
@@ -192,6 +192,8 @@ def _has_just_run(agenda: Agenda, trigger: Trigger, upcoming: list[datetime]) ->
 
 def _may_change(agenda: Agenda, trigger: Trigger) -> bool:
     """Return whether this run changes the trigger without asking. Only the owner's own turns ever do."""
+    if agenda.is_ruled_out(Effect.WRITE, agenda.folder / trigger.path.name):
+        return False
     return _is_owners_turn(agenda) and (trigger.is_plain_reminder or agenda.context.run.trust >= Trust.MEDIUM)
 
 

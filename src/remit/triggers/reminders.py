@@ -58,7 +58,8 @@ def set_reminder(agenda: Agenda, text: str, time_keys: Mapping[str, Any], trust:
     duplicate = _report_duplicate(agenda, draft)
     if duplicate:
         return duplicate
-    if not agenda.acts_for_owner or time_arguments.is_too_frequent(draft.timing, agenda.now):
+    may_write = agenda.acts_for_owner and not agenda.is_ruled_out(Effect.WRITE, path)
+    if not may_write or time_arguments.is_too_frequent(draft.timing, agenda.now):
         return propose_change(agenda, draft, None, data)
     if sum(trigger.heading.remind for trigger in agenda.triggers.values()) >= OPEN_REMINDERS:
         raise ToolError(f"There are {OPEN_REMINDERS} reminders already, which is the limit. Cancel some first.")
