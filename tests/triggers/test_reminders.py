@@ -431,3 +431,8 @@ async def test_the_owners_rules_on_trigger_files_hold(root, scripted):
     assert "tides" in listed and "zebra" not in listed
     await desk.turn(daily(), change("pause", "tides"))
     assert desk.files() == before and len(desk.run.patches) == 2
+
+
+async def test_the_model_cannot_start_a_script_early(desk, root):
+    put(root, trigger("deploy", "schedule: 0 9 1 * *\nscript: echo deployed", ""))
+    assert "only the owner starts it" in await desk.turn(change("run", "deploy"))

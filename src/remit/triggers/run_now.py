@@ -42,6 +42,11 @@ def _require_allowed(agenda: Agenda, trigger: Trigger) -> None:
             f"{name} was not started, since this conversation has read other people's text. "
             "Tell the owner to send /new and ask again."
         )
+    if spec.script:
+        raise ToolError(
+            f"{name} is a script, which runs outside the sandbox, so only the owner starts it early: "
+            f"`remit triggers run {name}`."
+        )
     was_never_on = spec.paused and not spec.switched and agenda.is_paused(trigger)
     if was_never_on and not (trigger.shipped and spec.routine in _BRIEFS):
         raise ToolError(f"{name} has never been on. Use resume, and the owner is asked.")
