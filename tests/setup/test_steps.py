@@ -9,20 +9,23 @@ import sys
 import tarfile
 
 import keyring
+import psutil
 import pytest
 import servers
 from scripted_server import tool
 from support import on_disk, put, results, seen, soon
 
 from remit import ScriptedModel, Workspace, call
-from remit.api.setup import search_by_meaning, steps
+from remit.api.setup import background, model_step, search_by_meaning, steps
 from remit.api.setup.session import Session, Skipped
 from remit.channels.delivery import DeliveryQueue
 from remit.core import registry
+from remit.core.errors import RemitError
 from remit.core.pasted_keys import advise_on_pasted_key, mask_pasted_keys
 from remit.core.plugin import Extension
 from remit.core.setup_step import Question, SetupStep, StepState
 from remit.integrations.mail.known_servers import complete_url, guess_servers
+from remit.service import detached
 from remit.service.environment import unsaved_variables
 from remit.service.service import Service
 from remit.store.fs.layout import Layout
@@ -103,6 +106,27 @@ async def test_a_model_is_saved_only_if_it_calls_tools(root, serve):
     assert json.loads(key_store.key_file().read_text()) == {}
 
 
+async def test_an_address_needs_no_scheme(root, serve):
+    server = serve(PROBE, default=False)
+    owner = await Owner({"choice": "server"}, {"url": server.url.removeprefix("http://")}, {}).goes_through(
+        root, "model"
+    )
+    assert not owner.problems and settings_of(root).providers["server"].base_url == server.url
+    for local in ("localhost:8080/v1", "192.168.1.5", "[::1]:80", "box.local/v1"):
+        assert model_step._add_scheme(local) == f"http://{local}"
+    assert model_step._add_scheme("api.example.org/v1") == "https://api.example.org/v1"
+
+
+async def test_a_server_with_no_models_and_no_reply_points_to_the_address(root):
+    class Elsewhere(servers.Recording):
+        def answer(self, path, headers, body):
+            return 200, b"<html>Welcome</html>"
+
+    with Elsewhere() as server:
+        owner = await Owner({"choice": "server"}, {"url": server.url}, {"model": "m"}).goes_through(root, "model")
+    assert "check its address" in owner.problems[0]
+
+
 async def test_a_key_from_the_environment_is_stored_for_the_service(root, serve, monkeypatch):
     server = serve(PROBE, default=False)
     put(root, {"remit.toml": f'[providers.openrouter]\nbase_url = "{server.url}"\n'})
@@ -149,6 +173,8 @@ async def test_mail(root, post):
     owner = await Owner(*forms).goes_through(root, "mail")
     assert next(question.default for question in owner.asked if question.name == "imap") == "imaps://imap.shop.example"
     assert "anna@example.org" in owner.problems[0] and "Authentication failed" in owner.problems[1]
+    assert [question.name for question in owner.asked[-3:]] == ["user", "password", "password"]
+    assert "remit setup" not in owner.problems[1]
     assert settings_of(root).table("mail").password == servers.PASSWORD and not post.sent
     assert servers.PASSWORD.encode() not in on_disk(root)
 
@@ -189,7 +215,7 @@ async def test_calendars(root, tmp_path):
         owner = await Owner(*forms).goes_through(root, "calendar")
     assert "404" in owner.problems[0] and KEY.encode() not in on_disk(root)
     await Owner({"choice": "remove main"}).goes_through(root, "calendar")
-    assert state_of(root, "calendar") == StepState(True, "calendar2")
+    assert state_of(root, "calendar") == StepState(True, 'Connected as "calendar2" (a private link, for reading only).')
     await turn_off(root, "calendar")
 
 
@@ -250,6 +276,23 @@ async def test_the_service_runs_in_the_background_where_the_system_cannot_start_
     assert not list((tmp_path / "home").rglob("remit-desk*"))
     await turn_off(root, "service")
     assert not Workspace(root).triggers.served
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no process can ignore the request to end there")
+async def test_a_service_is_off_only_once_its_process_has_ended(root, monkeypatch):
+    put(root, {"remit.toml": "[service]\nport = 0\n"})
+    await Owner({"choice": "background"}).goes_through(root, "service")
+    process = detached.command_for(Workspace(root)).find_process()
+    process.suspend()  # so that it does not end when asked
+    monkeypatch.setattr(background, "STOP_SECONDS", 0.1)
+    with monkeypatch.context() as patch:
+        patch.setattr(background, "KILL_SECONDS", 0.1)
+        patch.setattr(psutil.Process, "kill", lambda process: None)
+        with pytest.raises(RemitError, match="still runs"):
+            await turn_off(root, "service")
+    assert state_of(root, "service").is_on
+    await turn_off(root, "service")
+    assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 async def test_the_embedding_model_is_fetched_in_the_background(root, monkeypatch):

@@ -9,6 +9,7 @@ from scripted_server import failure
 from support import eventually, on_disk, put
 
 from remit import Workspace
+from remit.api.setup import first_start
 from remit.service import detached
 
 pytestmark = [
@@ -95,6 +96,14 @@ def test_a_failed_test_gives_the_reason_and_ctrl_c_keeps_what_is_done(terminal, 
     child.read()
     assert child.wait() == 130
     assert '\nmodel = "ollama:m"' in (root / "remit.toml").read_text()
+
+    terminal().expect_exact('/setup goes on at the step "search"')
+    child = terminal("setup")
+    assert child.expect_exact(["Going on where you stopped", "(1 of 9)"]) == 0
+    for number in range(3, 10):
+        answer(child, f"({number} of 9)", ESCAPE)
+    child.expect_exact("Done.")
+    assert not first_start.find_unfinished_step(Workspace(root))
 
 
 def test_init_offers_lists_for_what_its_flags_leave_out(terminal, serve, root):

@@ -155,15 +155,22 @@ def fetch_embedding_model(workspace: Workspace) -> None:
 
 
 async def guide(workspace: Workspace, names: Sequence[str] = (), given: Answers | None = None) -> bool:
-    """Lead through the named steps, or through all. Return False if one failed."""
+    """Lead through the named steps, or through all from where the owner stopped. Return False if one failed."""
     session = Session(workspace, TerminalScreen(), given)
     chosen = [steps.find_step(name) for name in names] or steps.all_steps()
+    start = 0
     if not names:
+        unfinished = first_start.find_unfinished_step(workspace)
+        start = next((index for index, step in enumerate(chosen) if step.name == unfinished), 0)
         say("Set up Remit. Every step is optional: Esc skips one, and Ctrl-C keeps what is done.", stderr=True)
+    if start:
+        say("Going on where you stopped. For an earlier step, name it: `remit setup model`", "dim", stderr=True)
     fetch_embedding_model(workspace)
     outcomes = []
     try:
-        for number, step in enumerate(chosen, 1):
+        for number, step in enumerate(chosen[start:], start + 1):
+            if not names and number > 1:
+                first_start.save_progress(workspace, step.name)
             heading = step.title if names else f"{step.title} ({number} of {len(chosen)})"
             outcomes.append(await _visit(session, step, heading, was_named=bool(names), is_begun=bool(given)))
     except Interrupted:

@@ -4,6 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
 
+from remit.core.errors import UsageError
+
 T = TypeVar("T")
 SettingKey = tuple[str, ...]  # ("mail", "imap") is `imap` under [mail]
 Changes = Mapping[SettingKey, object]  # None takes a key or a table out
@@ -29,6 +31,14 @@ class Question:
     default: str | Sequence[str] = ""
     hint: str = ""
     optional: bool = False
+
+
+class WrongAnswerError(UsageError):
+    """A test failed because of one answer, so only that question is asked again."""
+
+    def __init__(self, message: str, question: str) -> None:
+        super().__init__(message)
+        self.question = question
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from showroom import chromium
 from support import on_disk, put, soon
 
 from remit import Workspace
+from remit.web.console.markdown import render_markdown
 
 pytestmark = pytest.mark.usefixtures("new_install")
 KEY = "Zk3x9QpL72mA-office"
@@ -115,5 +116,37 @@ async def test_only_the_owner_can_post(browse, cli, root):
 async def test_a_key_in_the_chat_points_to_the_step(browse, scripted):
     tab = await browse(scripted("I cannot see it."), "/chat")
     await tab.send("Use sk-ant-Zk3x9QpL72mAb4C8dE1f")
-    await tab.shows("/settings#model", "#said")
+    await tab.shows("Use remit setup model, or /settings#model", "#said")
     await tab.shows("Use [secret]")
+
+
+async def test_an_answer_links_to_a_step(browse, scripted):
+    tab = await browse(scripted("Open /settings#mail."), "/chat")
+    await tab.send("Read my mail")
+    await tab.page.get_by_role("link", name="/settings#mail").click()
+    await expect(tab.page.locator("#mail:target")).to_be_in_viewport()
+
+
+def test_only_the_settings_page_is_linked_and_only_on_request():
+    for text in (
+        "See /settings#mail.",
+        "`/settings#mail`",
+        "[Mail](/settings#mail)",
+        "[/settings#mail](/settings#mail)",
+    ):
+        html = render_markdown(text, link_settings=True)
+        assert html.count("<a ") == html.count('<a href="/settings#mail">') == html.count("</a>") == 1
+        assert "<a " not in render_markdown(text)
+    others = (
+        "/settings/mail/off app/settings /settings.json /settings?a=1 [a](/settings/you) [b](//settings) [c](/runs)"
+    )
+    assert "<a " not in render_markdown(others, link_settings=True)
+
+
+async def test_today_knows_that_the_brief_is_on(browse, root):
+    workspace = Workspace(root)
+    tab = await browse(workspace, "/")
+    await tab.shows("Turn on the morning brief", "#brief")
+    workspace.triggers.resume("morning-brief")
+    await tab.page.reload()
+    await tab.shows("The morning brief is on", "#brief")

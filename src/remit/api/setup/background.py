@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +11,12 @@ from typing import Any
 
 import psutil
 
+from remit.core.errors import RemitError
 from remit.store.fs.files import write_atomically
 from remit.store.fs.layout import Layout
+
+STOP_SECONDS = 30.0
+KILL_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -71,16 +76,35 @@ class BackgroundCommand:
         write_atomically(self._record, json.dumps({"pid": process.pid, "workspace": str(self.layout.root)}).encode())
 
     def stop(self) -> None:
+        """End the process, by force if it does not end when asked. Raises RemitError if it still runs."""
         process = self.find_process()
-        self._record.unlink(missing_ok=True)
+        if process == psutil.Process():  # as from the Settings page; it cannot wait for its own end
+            self._record.unlink(missing_ok=True)
+            psutil.Process().terminate()
+            return
         if process:
             with suppress(psutil.Error):
                 process.terminate()
-                if process != psutil.Process():
-                    process.wait(30)
+            if not _wait_for_end(process, STOP_SECONDS):
+                with suppress(psutil.Error):
+                    process.kill()
+                if not _wait_for_end(process, KILL_SECONDS):
+                    raise RemitError(f"Process {process.pid} could not be stopped, and still runs. See {self.log}.")
+        self._record.unlink(missing_ok=True)  # only now, so that a process that lives on can be found again
 
     def read_last_line(self) -> str:
         """Return the last line of its log, which says why it ended."""
         with suppress(OSError, IndexError):
             return self.log.read_text("utf-8", errors="replace").strip().splitlines()[-1].removeprefix("remit: ")
         return ""
+
+
+def _wait_for_end(process: psutil.Process, seconds: float) -> bool:
+    """Return whether the process ends in time. A zombie has ended, though its parent has not yet noticed."""
+    deadline = time.monotonic() + seconds
+    with suppress(psutil.NoSuchProcess):
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.05)
+    return True

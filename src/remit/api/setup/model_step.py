@@ -1,6 +1,7 @@
 """The set-up step `model`: choose a provider and one of its models, and test it with a tool call."""
 
 import asyncio
+import ipaddress
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -126,6 +127,18 @@ async def _connect_hosted(setup: Setup, provider: str) -> tuple[Changes, list[st
     return await setup.ask_and_test([Question("key", "API key", "secret", hint=hint, optional=bool(key))], test)
 
 
+def _add_scheme(address: str) -> str:
+    """Complete an address that has no scheme: http on this machine or network, else https, which protects the key."""
+    if "://" in address:
+        return address
+    host = re.sub(r":\d+$", "", address.partition("/")[0]).strip("[]").lower()
+    try:
+        is_local = not ipaddress.ip_address(host).is_global
+    except ValueError:
+        is_local = "." not in host or host.endswith((".localhost", ".local", ".lan", ".internal", ".home.arpa"))
+    return f"http://{address}" if is_local else f"https://{address}"
+
+
 async def _connect_server(setup: Setup, provider: str) -> tuple[Changes, list[str] | None]:
     url_key = ("providers", provider, "base_url")
     has_key = bool(find_api_key(provider, setup.settings)[0])
@@ -133,7 +146,7 @@ async def _connect_server(setup: Setup, provider: str) -> tuple[Changes, list[st
     shown = re.sub(r"(?<=://)[^/]*@", "", saved)  # without its password, if it has one
 
     async def test(answers: Answers) -> tuple[Changes, list[str] | None]:
-        url = answers["url"].rstrip("/")
+        url = _add_scheme(answers["url"]).rstrip("/")
         if not re.match(r"https?://[^/@]+(/|$)", url):
             raise UsageError("Write the address like http://localhost:8080/v1, with no password in it.")
         changes: dict[SettingKey, object] = {
@@ -162,7 +175,7 @@ def _build_model_question(provider: str, models: list[str] | None, settings: Set
     notes = {hosted.default: "recommended", hosted.small: "cheapest", hosted.large: "most capable"} if hosted else {}
     names = models or list(notes)
     if not names:
-        return Question("model", "Model", hint="The server lists none, so type its name.")
+        return Question("model", "Model", hint="The server lists none. Check its address, or type the model's name.")
     ordered = dict.fromkeys([*(name for name in notes if name in names), *names])
     choices = [Choice(name, f"{name} ({notes[name]})" if name in notes else name) for name in ordered]
     return Question("model", "Model", "one", choices, current if current in names else choices[0].value)
@@ -218,10 +231,17 @@ async def _choose_model(setup: Setup) -> None:
         changes = {("providers", provider, "base_url"): _address_of(provider, setup.settings)}
     if models == [] and provider in _LOCAL:
         raise RemitError(f"{_LOCAL[provider].label} has no model yet. Download one there, and run this step again.")
-    await setup.ask_and_test(
-        [_build_model_question(provider, models, setup.settings)],
-        lambda answers: _test_and_save(setup, f"{provider}:{answers['model']}", changes),
-    )
+
+    async def test(answers: Answers) -> None:
+        try:
+            await _test_and_save(setup, f"{provider}:{answers['model']}", changes)
+        except ModelError as error:
+            if models or provider in HOSTED:
+                raise
+            advice = "The server lists no models either, so check its address. To change that, start over."
+            raise RemitError(f"{error} {advice}") from error
+
+    await setup.ask_and_test([_build_model_question(provider, models, setup.settings)], test)
 
 
 @contextmanager

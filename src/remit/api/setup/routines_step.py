@@ -33,8 +33,10 @@ async def _run(setup: Setup) -> None:
     choices = []
     for status in _list_routines(setup):
         trigger = status.trigger
-        if trigger.problem:
-            setup.say(f"{trigger.name} is not offered. {trigger.problem.rpartition(': ')[2]}")
+        if trigger.problem and trigger.shipped and trigger.name == "inbox-triage":
+            setup.say("To have new mail sorted for you, first connect your mailbox with `remit setup mail`.")
+        elif trigger.problem:
+            setup.say(f"{trigger.name} cannot be turned on yet: {trigger.problem.rpartition(': ')[2]}")
         else:
             choices.append(Choice(trigger.name, f"{trigger.name}: {trigger.heading.description}"))
     default = _names_of_those_on(setup) or _SUGGESTED

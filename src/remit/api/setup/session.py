@@ -11,7 +11,7 @@ from remit.api.workspace import Workspace
 from remit.core.base import digest
 from remit.core.errors import RemitError, UsageError
 from remit.core.secrets import Secrets
-from remit.core.setup_step import Answers, Changes, Choice, Question, Secret, SettingKey, SetupStep
+from remit.core.setup_step import Answers, Changes, Choice, Question, Secret, SettingKey, SetupStep, WrongAnswerError
 from remit.core.threads import in_thread
 from remit.store.config import scaffold, settings_file
 from remit.store.config.interpolation import first_unset_name
@@ -89,14 +89,19 @@ class Session:
     async def ask_and_test(self, questions: Sequence[Question], test: Callable[[Answers], Awaitable[T]]) -> T:
         asked = [question for question in questions if question.name not in self._given]
         problem = ""
+        wrong_question = None
+        typed: Answers = {}
         while True:
-            typed = await self._screen.ask(asked, problem)
+            shown = [question for question in asked if question.name == wrong_question] or asked
+            kept: Answers = typed if wrong_question else {}
+            typed = kept | await self._screen.ask(shown, problem)
             self._typed_keys += [typed.get(question.name, "") for question in asked if question.kind == "secret"]
             try:
                 answers = {question.name: _check_answer(question, typed.get(question.name, "")) for question in asked}
                 return await test(self._given | answers)
             except RemitError as error:
                 problem = self._mask(str(error))
+                wrong_question = error.question if isinstance(error, WrongAnswerError) else None
             asked = [_with_default(question, typed) for question in asked]
 
     def say(self, text: str, link: str = "") -> None:

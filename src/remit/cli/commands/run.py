@@ -274,6 +274,9 @@ def _welcome(workspace: Workspace, *, has_model: bool) -> None:
     from remit.api.setup import first_start
 
     if not first_start.is_new(workspace):
+        unfinished = first_start.find_unfinished_step(workspace)
+        if unfinished:
+            say(f'Set-up is not finished. /setup goes on at the step "{unfinished}".', "dim")
         return
     from remit.cli import guided_setup
 

@@ -35,8 +35,19 @@ def _calendars(setup: Setup) -> dict[str, Calendar]:
     return calendars
 
 
+def _describe_source(calendar: Calendar) -> str:
+    if calendar.caldav:
+        return "a CalDAV account"
+    if calendar.path:
+        return str(calendar.path)
+    return "a private link, for reading only"
+
+
 def _read_state(setup: Setup) -> StepState:
-    return StepState(bool(_calendars(setup)), ", ".join(_calendars(setup)) or "Not set.")
+    described = [f'"{name}" ({_describe_source(calendar)})' for name, calendar in _calendars(setup).items()]
+    if not described:
+        return StepState(False, "Not set.")
+    return StepState(True, f"Connected as {', '.join(described)}.")
 
 
 def _changes_for(name: str, **values: object) -> Changes:

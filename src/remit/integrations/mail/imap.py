@@ -26,6 +26,14 @@ _TEMPORARY = re.compile(r"\[(UNAVAILABLE|INUSE)\]")  # RFC 5530's codes for a te
 _SEARCH_KEYS = {"text": "TEXT", "from_": "FROM", "to": "TO"}
 
 
+class LoginRefusedError(ToolError):
+    """The server refused the user name or the password."""
+
+    def __init__(self, refusal: str) -> None:
+        super().__init__(f"{refusal} `remit setup mail` sets the password.")
+        self.refusal = refusal
+
+
 def _connect(url: str) -> BaseMailBox:
     """Connect with TLS. Only a server on this machine may go without it."""
     parts = urlsplit(url)
@@ -61,9 +69,7 @@ def connect(account: Mail, folder: str | None = INBOX) -> Iterator[BaseMailBox]:
         if _TEMPORARY.search(reason):
             raise UnreachableError(f"The mail server {host} is not available now: {reason}.") from error
         if isinstance(error, errors.MailboxLoginError):
-            raise ToolError(
-                f"{host} refused the user {user}: {reason}. `remit setup mail` sets the password."
-            ) from error
+            raise LoginRefusedError(f"{host} refused the user {user}: {reason}.") from error
         if "[BADCHARSET" in reason:
             raise ToolError(f"The mail server {host} searches only for ASCII text. Leave out other words.") from error
         raise ToolError(f"The mail server {host} said no: {reason}.") from error

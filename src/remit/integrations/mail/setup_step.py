@@ -2,7 +2,17 @@
 
 from remit.core.errors import UsageError
 from remit.core.formatting import counted
-from remit.core.setup_step import Answers, Changes, Question, Secret, Setup, SetupStep, StepState, describe_key_field
+from remit.core.setup_step import (
+    Answers,
+    Changes,
+    Question,
+    Secret,
+    Setup,
+    SetupStep,
+    StepState,
+    WrongAnswerError,
+    describe_key_field,
+)
 from remit.core.threads import in_thread
 from remit.integrations.mail import imap, smtp
 from remit.integrations.mail.known_servers import Servers, complete_url, guess_servers
@@ -19,7 +29,11 @@ def _read_state(setup: Setup) -> StepState:
 
 
 def _sign_in(account: Mail) -> str:
-    _, count = imap.search(account, imap.INBOX, 1)
+    try:
+        _, count = imap.search(account, imap.INBOX, 1)
+    except imap.LoginRefusedError as error:
+        advice = "Type the password again. To change the user name or a server, start over."
+        raise WrongAnswerError(f"{error.refusal} {advice}", "password") from error
     found = f"The inbox has {counted(count, 'mail')}."
     if not account.smtp:
         return found

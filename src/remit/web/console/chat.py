@@ -118,7 +118,8 @@ async def send_message(request: ConsoleRequest) -> ActionResult:
     run_id = request.runs.id_for_key(key)
     if not request.runs.exists(run_id):
         await _start_turn(request, text, key)
-    return ActionResult(advise_on_pasted_key(text), to=None if after else url("chat", run_id))
+    advice = advise_on_pasted_key(text).replace("`", "")  # it is shown as plain text
+    return ActionResult(advice, to=None if after else url("chat", run_id))
 
 
 async def _start_turn(request: ConsoleRequest, text: str, key: str) -> None:

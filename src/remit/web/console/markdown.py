@@ -16,11 +16,16 @@ from remit.core.formatting import visible
 MAX_MARKDOWN_CHARS = 100_000  # a longer text is shown unformatted
 _CHECKBOX = re.compile(r"\[([ xX])\]\s+")
 _COMMENT = re.compile(r"(?m)^<!--.*-->[ \t]*$")
+_SETTINGS_PATH = re.compile(r"(?<![\w/.:~-])(/settings(?:#[a-z][a-z0-9_-]*)?)(?![\w/#-]|[.?]\w)")
 _parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 
 
-def render_markdown(text: str, *, tickable: bool = False) -> Markup:
-    """Return the text as HTML. With `tickable`, the owner can tick its checkboxes, which must be those of today.md."""
+def render_markdown(text: str, *, tickable: bool = False, link_settings: bool = False) -> Markup:
+    """Return the text as HTML.
+
+    With `tickable`, the owner can tick its checkboxes, which must be those of today.md. With `link_settings`,
+    `/settings` and `/settings#STEP` are links. No other page of the console ever is.
+    """
     if len(text) > MAX_MARKDOWN_CHARS:
         return Markup("<pre>{}</pre>").format(visible(text))
     env: dict[str, Any] = {}
@@ -32,6 +37,8 @@ def render_markdown(text: str, *, tickable: bool = False) -> Markup:
         if style:
             token.attrs["class"] = str(style).removeprefix("text-align:")
         if token.children:
+            if link_settings:
+                token.children = _link_settings(token.children)
             token.children = _make_harmless(token.children)
             starts_list_item = index > 1 and tokens[index - 2].type == "list_item_open"
             if starts_list_item:
@@ -62,6 +69,31 @@ def _find_destination(address: str) -> str | None:
         if parts.scheme in ("http", "https"):
             return parts.hostname
     return None
+
+
+def _link_settings(tokens: Sequence[Token]) -> list[Token]:
+    """Make a link of each address of the Settings page: in text, as code, or as the target of a Markdown link."""
+    result: list[Token] = []
+    target = None  # of the Markdown link that is open
+    for token in tokens:
+        if token.type == "link_open":
+            target = str(token.attrs["href"])
+            if _SETTINGS_PATH.fullmatch(target):
+                token = _html_token(Markup('<a href="{}">').format(target))
+        elif token.type == "link_close":
+            if target and _SETTINGS_PATH.fullmatch(target):
+                token = _close_link(result[-1].content, target)
+            target = None
+        elif target is None and token.type == "code_inline" and _SETTINGS_PATH.fullmatch(token.content):
+            token = _html_token(Markup('<a href="{0}"><code>{0}</code></a>').format(token.content))
+        elif target is None and token.type == "text":
+            pieces = _SETTINGS_PATH.split(token.content)  # every second piece is an address
+            for before, path in zip(pieces[::2], pieces[1::2], strict=False):
+                result.append(Token("text", "", 0, content=before))
+                result.append(_html_token(Markup('<a href="{0}">{0}</a>').format(path)))
+            token.content = pieces[-1]
+        result.append(token)
+    return result
 
 
 def _make_harmless(tokens: Sequence[Token]) -> list[Token]:

@@ -20,6 +20,7 @@ async def show_today(request: ConsoleRequest) -> Page:
     recent_runs = await request.live_updates.query_index(lambda index: index.runs(most=5, kind="request"))
     budget_level, caps = workspace.oversight.budget()
     actions = workspace.actions.all(1)
+    coming = workspace.triggers.coming()
     plans = ""
     problem = None
     try:
@@ -34,7 +35,8 @@ async def show_today(request: ConsoleRequest) -> Page:
         "approvals": [approval for approval in workspace.approvals() if not approval.title],
         "patches": PatchQueries(workspace).pending(),
         "notices": workspace.oversight.notices()[::-1][:MAX_NOTICES],
-        "coming": workspace.triggers.coming()[:6],
+        "coming": coming[:6],
+        "is_brief_on": any(trigger.name == "morning-brief" for _, trigger in coming),
         "recent": mark_interrupted(request, recent_runs),
         "budget_level": budget_level,
         "caps": caps,
