@@ -178,7 +178,7 @@ async def test_the_model_is_shown_what_a_claim_may_outdate_and_can_say_so(script
             "Ok.",
         ]
 
-    workspace = scripted(cast(main=main))
+    workspace = scripted(cast(main=main, **{"memory-curator": {"kind": "fact"}}))
     await workspace.run("I prefer black coffee in the morning.")
     assert recalled(workspace, "prefer morning") == ["I prefer black coffee in the morning."]
 

@@ -1,5 +1,6 @@
 """What the index holds, and what a search returns."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -18,6 +19,11 @@ ABOUT_REMIT: tuple[Kind, ...] = ("feature", "manual")  # the kinds that come wit
 CLAIM = " "  # the summary of a remembered claim, which has no heading and needs none
 _EMBEDDED_CHARACTERS = 1500
 _EMBEDDED_MANUAL_CHARACTERS = 300  # a section starts with what it is about
+_LONG_PARAGRAPH_BYTES = 500
+_SENTENCE_END = re.compile(r"(?<=[.!?\u061f\u0964])\s+|(?<=[\u3002\uff01\uff1f])")  # also Arabic, Indic and Chinese
+_SHORTEST_SENTENCE = 15  # characters
+_MOST_SENTENCES = 16
+_SENTENCES_WEIGHT = 2.0  # of all together, against 1 for the whole; their mean is shorter than one vector
 # A longer description is shortened to its start and its end.
 _MAX_DESCRIPTION_CHARS = 220
 _DESCRIPTION_START_CHARS = 150
@@ -59,7 +65,7 @@ class Item:
             return {f"{self.summary}: {self.body[:_EMBEDDED_MANUAL_CHARACTERS]}": 1.0}
         if self.kind in PARAGRAPHS:
             title = self.summary or name_to_words(self.name.rpartition("/")[2].rpartition(".")[0])
-            return {f"{title}: {self.body}": 1.0}
+            return _weigh_sentences(self.body) | {f"{title}: {self.body}": 1.0}
         name = name_to_words(self.name.rpartition("/")[2])  # a server's name would make all its tools look alike
         head = f"{name}: {self.summary}"[:_EMBEDDED_CHARACTERS]
         if not self.body:
@@ -70,6 +76,19 @@ class Item:
     @property
     def hash(self) -> str:
         return content_hash(self.texts)
+
+
+def _weigh_sentences(paragraph: str) -> dict[str, float]:
+    """Return the sentences of a long paragraph, with equal weights.
+
+    The vector of the whole leans to its start, and misses what lies past the model's limit.
+    """
+    if len(paragraph.encode(errors="replace")) < _LONG_PARAGRAPH_BYTES:
+        return {}
+    sentences = [sentence for sentence in _SENTENCE_END.split(paragraph) if len(sentence) > _SHORTEST_SENTENCE]
+    if not 1 < len(sentences) <= _MOST_SENTENCES:
+        return {}
+    return dict.fromkeys(sentences, _SENTENCES_WEIGHT / len(sentences))
 
 
 def content_hash(texts: Mapping[str, float]) -> str:
