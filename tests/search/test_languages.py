@@ -1,7 +1,8 @@
 import attachments
 import pytest
-from support import put
+from support import put, results
 
+from remit import call
 from remit.core.updates import ignore
 from remit.search.tokenizer import content_terms
 
@@ -75,3 +76,13 @@ async def test_a_question_is_given_its_note_from_another_language(scripted, root
     workspace._runtime.searcher(root).complete(ignore, ["note"])
     for text in ("Wie hoch ist die Miete?", "¿Cuánto es el alquiler de la tienda?", "Сколько стоит аренда?"):
         assert (await workspace.run(text)).sources == ("lease.md:1",), text
+
+
+async def test_find_shows_a_note_that_a_question_in_a_distant_language_only_just_reaches(scripted, root, meaning):
+    text = "El contrato de alquiler vence el 30 de junio de 2028. La fianza es de 3.600 euros."
+    put(root, {"notes/alquiler.md": f"# Alquiler del local\n{text}"})
+    workspace = scripted(
+        call("find", query="Depozito ne kadar ve kira sözleşmesi ne zaman bitiyor?", kind="note"), "Ok."
+    )
+    await workspace.library.index()
+    assert text in results(await workspace.run("Go"))[0]

@@ -21,6 +21,9 @@ from remit.search.tokenizer import content_terms
 from remit.tools import find_about_remit as about
 
 MIN_SCORE = 0.25  # a hit below this is shown only if it clearly fits
+# A question in another language than its note scores low, so the nearest passages are shown if no better ones are.
+MIN_WEAK_SCORE = 0.15
+WEAK_PASSAGES = 3
 MAX_HITS_OF_ONE_KIND = 12
 MANUAL_SECTIONS = 4
 _OWN_KINDS: dict[Kind | None, tuple[Kind, ...]] = {
@@ -159,7 +162,10 @@ def find_tool(searcher: Searcher, listener: Listener) -> Tool:
         sections: dict[str, list[str]] = {}
         cited: list[str] = []
         for title, (kinds, limit) in groups.items():
-            hits = [hit for hit in searcher.search(query, kinds, 3 * limit) if hit.fits or hit.score >= MIN_SCORE]
+            nearest = searcher.search(query, kinds, 3 * limit)
+            hits = [hit for hit in nearest if hit.fits or hit.score >= MIN_SCORE]
+            if not hits and kinds[0] in PARAGRAPHS:
+                hits = [hit for hit in nearest[:WEAK_PASSAGES] if hit.score >= MIN_WEAK_SCORE]
             if kinds == ("tool",):
                 hits = _with_companions(searcher, hits)
             sections[title], sources = _format_hits(hits, limit, context)
