@@ -16,6 +16,7 @@ from remit.core.errors import UsageError
 from remit.core.events import Status
 from remit.core.model import Model, Usage
 from remit.core.updates import Listener, Notice, Progress, ignore
+from remit.engine.spending import OverBudget
 from remit.engine.stop import run_together
 from remit.guard.sandbox import sandbox
 from remit.lab import registry, report, statistics
@@ -200,6 +201,7 @@ async def experiment(
     async def work(sponsor: Sponsor) -> None:
         scratch = _scratch_folder(workspace, sponsor.context.run.id)
         done = set(studies.measured(sponsor.context.run.id))
+        over_budget: list[OverBudget] = []
 
         async def measure(key: str, participant: _Participant, cell: Cell, labels: Labels) -> None:
             rig = Rig(
@@ -217,13 +219,26 @@ async def experiment(
             if not keep:
                 shutil.rmtree(rig.folder, ignore_errors=True)
 
+        async def measure_within_budget(key: str) -> None:
+            """Leave the other parts to meet the cap themselves. A call that is cancelled is paid for twice."""
+            if over_budget:
+                return
+            try:
+                await measure(key, *parts[key])
+            except Interruption as interruption:
+                if not isinstance(interruption.cause, OverBudget):
+                    raise
+                over_budget.append(interruption.cause)
+
         on(Progress(name, len(done), len(parts)))
         scratch.mkdir(parents=True, exist_ok=True, mode=0o700)
-        waiting = (partial(measure, key, *part) for key, part in parts.items() if key not in done)
+        waiting = (partial(measure_within_budget, key) for key in parts if key not in done)
         try:
             await run_together(waiting, jobs or (1 if one_at_a_time else studies.settings.evolve.jobs))
         except Interruption as interruption:
             raise interruption.cause from None
+        if over_budget:
+            raise over_budget[0]
         if not keep:
             shutil.rmtree(scratch, ignore_errors=True)
 
