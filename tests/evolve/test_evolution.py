@@ -120,7 +120,7 @@ async def test_a_change_that_drops_most_of_the_owners_text_waits(root, scripted)
 async def test_what_was_learnt_from_untrusted_cases_waits(root, scripted):
     lesson(root, [each | {"trust": "UNTRUSTED"} for each in rows()])
     done = await scripted(teacher).evolution.evolve("colour")
-    assert done.verdict == "waiting" and "UNTRUSTED" in done.summary
+    assert done.verdict == "waiting" and "after reading other people's text" in done.summary
 
 
 async def test_breeding_finds_a_helpful_note_and_distils_it(root, scripted):
@@ -164,7 +164,7 @@ async def test_a_skill_that_is_a_link_evolves(root, scripted, tmp_path):
 def test_the_command_line_shows_the_steps_and_the_verdict(root, cli):
     lesson(root)
     cli.script(("write", {"path": "skills/new.md", "content": "New."}), "Proposed.")
-    assert "Nothing changes until it is accepted" in cli("run", "Write a skill").err
+    assert "This is only a proposal" in cli("run", "Write a skill").err
     cli.script("red")
     result = cli("evolve", "colour", "--proposer", "examples", "--epochs", "1")
     assert result.status == 0 and "no edit did better" in result.out and "Epoch 1, step 1: " in result.err
