@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, tzinfo
+from datetime import date, datetime, tzinfo
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -156,8 +156,7 @@ class Searcher:
 
         def run_query(index: Index) -> T:
             self._get_inventory(index, "note")
-            today = datetime.fromtimestamp(self.clock(), self.zone).date()
-            return ask(NoteCatalog(index.database, today), Graph(index.database))
+            return ask(NoteCatalog(index.database, self._today()), Graph(index.database))
 
         return self._with_index(run_query)
 
@@ -351,9 +350,11 @@ class Searcher:
 
         if kind not in RECALLED:
             return _search_library(index, inventory, query, kind, limit, prepare_cosines)
-        today = datetime.fromtimestamp(self.clock(), self.zone).date()
-        recall = RecallSearch(index, kind, inventory.source_names, inventory.count, today)
+        recall = RecallSearch(index, kind, inventory.source_names, inventory.count, self._today())
         return recall.search(query, limit, prepare_cosines)
+
+    def _today(self) -> date:
+        return datetime.fromtimestamp(self.clock(), self.zone).date()
 
     def _get_embedder(self) -> embedder.Embedder:
         assert self._loading_cache
@@ -377,13 +378,9 @@ class Searcher:
         cache = self._wait_for_model(index)
         if not cache:
             return None
-        from remit.search.conversation_vectors import ConversationVectors
-        from remit.search.vector_index import VectorIndex
-
         inventory = self._get_inventory(index, kind)
         if not inventory.vectors:
-            vector_class = ConversationVectors if kind == "turn" else VectorIndex
-            inventory.vectors = vector_class(index, cache, inventory.source_names)
+            inventory.vectors = _open_vectors(index, cache, kind, inventory.source_names)
         return self._fill_vectors(inventory.vectors, inventory, kind, first)
 
     def _prepare_english_vectors(self, index: Index, kind: Kind, first: Sequence[int]) -> "VectorIndex | None":
@@ -399,12 +396,8 @@ class Searcher:
             cache = self._loading_english_cache.result(self._seconds_to_wait())
         if not cache:
             return None
-        from remit.search.conversation_vectors import ConversationVectors
-        from remit.search.vector_index import VectorIndex
-
         if not inventory.english_vectors:
-            vector_class = ConversationVectors if kind == "turn" else VectorIndex
-            inventory.english_vectors = vector_class(index, cache, inventory.source_names)
+            inventory.english_vectors = _open_vectors(index, cache, kind, inventory.source_names)
         return self._fill_vectors(inventory.english_vectors, inventory, kind, first)
 
     def _fill_vectors(
@@ -475,6 +468,15 @@ class Searcher:
         if text not in self._notices_given:
             self._notices_given.add(text)
             self._listener(Notice(text))
+
+
+def _open_vectors(index: Index, cache: "EmbeddingCache", kind: Kind, source_names: list[str]) -> "VectorIndex":
+    """Open one model's vectors of a kind. The imports are late, since they load numpy."""
+    from remit.search.conversation_vectors import ConversationVectors
+    from remit.search.vector_index import VectorIndex
+
+    vector_class = ConversationVectors if kind == "turn" else VectorIndex
+    return vector_class(index, cache, source_names)
 
 
 def _load_model(name: str) -> "EmbeddingCache | None":
